@@ -1,6 +1,5 @@
 """Writes docs/operators.md from the frontends' registries. A test holds the page current."""
 
-import enum
 import textwrap
 from pathlib import Path
 
@@ -9,8 +8,7 @@ import onnx
 from nncc.frontends import armnn, caffe, ffmpeg, tflite
 from nncc.frontends.onnx import OPERATORS
 from nncc.frontends.onnx.library import NEWEST_OPSET, is_defined_as_function
-from nncc.ir import ops
-from nncc.ir.op import mnemonic_of
+from nncc.ir.text.parser import mnemonics
 
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
 
@@ -22,8 +20,6 @@ def listed(names):
 def page():
     names = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain} - OPERATORS.keys()
     schemas = [onnx.defs.get_schema(name, NEWEST_OPSET) for name in names if onnx.defs.has(name, NEWEST_OPSET)]
-    classes = [cls for cls in vars(ops).values() if isinstance(cls, type) and hasattr(cls, "infer")]
-    members = [member.value for cls in classes if issubclass(cls, enum.Enum) for member in cls]
     return "\n".join(
         [
             "# Supported layers and operators\n",
@@ -44,7 +40,7 @@ def page():
             "## Arm NN\n",
             listed([*armnn.LAYERS, "Input"]),
             "## The IR\n",
-            listed([*members, *(mnemonic_of(cls) for cls in classes if not issubclass(cls, enum.Enum))]),
+            listed(mnemonics()),
         ]
     )
 

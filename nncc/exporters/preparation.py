@@ -65,11 +65,10 @@ def pad_by_gathering(b: Rewriter, node: Node) -> Value | None:
     return None if axes.data is None else x
 
 
-@rewrite(ops.Pool)
-def round_pool_down(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def round_pool_down(b: Rewriter, op: ops.Pool, node: Node) -> Value | None:
     """Formats disagree on rounding up and on empty windows. With known sizes, plain pads say the same to all."""
-    assert isinstance(node.op, ops.Pool)
-    (x,), kind, window = node.inputs, node.op.kind, node.op.window
+    (x,), kind, window = node.inputs, op.kind, op.window
     sizes, counts = x.tensor.shape_of_rank(window.rank + 2)[2:], node.output.tensor.shape_of_rank(window.rank + 2)[2:]
     if not is_static(sizes) or not is_static(counts) or 0 in counts:
         return None
@@ -110,10 +109,9 @@ def _pool(b: Rewriter, kind: Pooling, window: Window, x: Value, pads: Sequence[t
     )
 
 
-@rewrite(ops.Softmax)
-def softmax_over_one_axis(b: Rewriter, node: Node) -> Value | None:
-    assert isinstance(node.op, ops.Softmax)
-    return None if len(node.op.axes) == 1 else spelt_out_softmax(b, node.op, node.inputs[0])
+@rewrite
+def softmax_over_one_axis(b: Rewriter, op: ops.Softmax, node: Node) -> Value | None:
+    return None if len(op.axes) == 1 else spelt_out_softmax(b, op, node.inputs[0])
 
 
 def spelt_out_softmax(b: Rewriter, op: ops.Softmax, x: Value) -> Value:
@@ -123,27 +121,27 @@ def spelt_out_softmax(b: Rewriter, op: ops.Softmax, x: Value) -> Value:
     return b.sub(shifted, b.apply(ops.Unary.LOG, total)) if op.log else b.div(powers, total)
 
 
-@rewrite(ops.Unary)
-def spell_out_near_zero_forms(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def spell_out_near_zero_forms(b: Rewriter, op: ops.Unary, node: Node) -> Value | None:
     """expm1 and log1p, in forms that keep their precision near 0."""
     (x,) = node.inputs
-    if node.op is ops.Unary.EXPM1:
+    if op is ops.Unary.EXPM1:
         return b.mul(b.apply(ops.Unary.TANH, b.mul(x, 0.5)), b.add(b.apply(ops.Unary.EXP, x), 1))
-    if node.op is not ops.Unary.LOG1P:
+    if op is not ops.Unary.LOG1P:
         return None
     near = compose.clip(b, x, -0.5, 0.5)
     lost = b.div(b.sub(near, b.sub(b.add(near, 1), 1)), b.add(near, 1))
     return b.add(b.apply(ops.Unary.LOG, b.add(x, 1)), lost)
 
 
-@rewrite(ops.Pad)
-def crop_by_slicing(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def crop_by_slicing(b: Rewriter, op: ops.Pad, node: Node) -> Value | None:
     axes, befores, afters = map(numbers, node.inputs[1:4]) if has_constant_settings(node) else ([], [], [])
     if min(befores + afters, default=0) >= 0:
         return None
     starts, ends = [max(-n, 0) for n in befores], [n if n < 0 else ops.END for n in afters]
     amounts = ([max(n, 0) for n in side] for side in (befores, afters))
-    return b.apply(node.op, b.apply(ops.Slice(), node.inputs[0], axes, starts, ends), axes, *amounts, *node.inputs[4:])
+    return b.apply(op, b.apply(ops.Slice(), node.inputs[0], axes, starts, ends), axes, *amounts, *node.inputs[4:])
 
 
 def without_dilation(op: ops.ConvTranspose, weights: Array) -> tuple[Array, Window]:

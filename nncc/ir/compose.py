@@ -148,6 +148,14 @@ def round_half_away(b: Builder, x: Value) -> Value:
     return b.mul(b.apply(Unary.SIGN, x), where(b, less(b, b.sub(magnitude, whole), 0.5), whole, b.add(whole, 1)))
 
 
+def softmax(b: Builder, op: ops.Softmax, x: Value) -> Value:
+    """What a Softmax expands to."""
+    shifted = b.sub(x, reduce(b, Reduction.MAX, x, op.axes))
+    powers = b.apply(Unary.EXP, shifted)
+    total = reduce(b, Reduction.SUM, powers, op.axes)
+    return b.sub(shifted, b.apply(Unary.LOG, total)) if op.log else b.div(powers, total)
+
+
 def moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
     """The mean, `x` less the mean, and the biased variance."""
     mean = reduce(b, Reduction.MEAN, x, axes)

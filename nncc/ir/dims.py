@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeGuard, overload
 
+from nncc.ir.spelling import spelt_word
+
 
 class Unknown(enum.Enum):
     UNKNOWN = "?"
@@ -128,6 +130,11 @@ def sharper(a: Dim, b: Dim) -> Dim:
 
 def shapes_differ(a: Shape | None, b: Shape | None) -> bool:
     return a is not None and b is not None and (len(a) != len(b) or any(map(differ, a, b)))
+
+
+def spelt(size: Dim) -> str:
+    """A size as the IR's text has it."""
+    return size.spelt(spelt_word(size.name)) if isinstance(size, Symbol) else str(size)
 
 
 def describe(shape: Iterable[Dim] | None) -> str:

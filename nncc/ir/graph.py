@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from nncc.errors import ShapeError, quoted
 from nncc.ir.dims import Shape
 from nncc.ir.op import Op
+from nncc.ir.spelling import spelt_name
 from nncc.ir.types import Array, DType, TensorType, Type
 
 
@@ -56,10 +57,19 @@ class Value:
     def is_constant(self) -> bool:
         return self.producer is None and self.data is not None
 
-    def __repr__(self) -> str:
-        from nncc.ir.text.printer import format_name, format_type
+    @property
+    def integers(self) -> list[int]:
+        """The elements of a list or a scalar whose `data` is known."""
+        assert self.data is not None
+        return [int(number) for number in self.data.flat]
 
-        return f"%{format_name(self.name)} : {format_type(self.type)}"
+    @property
+    def number(self) -> float | None:
+        """The only element, whatever the rank; None if there are more, or if it is not known."""
+        return float(self.data.item()) if self.data is not None and self.data.size == 1 else None
+
+    def __repr__(self) -> str:
+        return f"%{spelt_name(self.name)} : {self.type}"
 
 
 @dataclass(eq=False, repr=False)
@@ -91,6 +101,12 @@ class Graph:
     """Whether the inputs' declared sizes were built into the nodes, so that they can no longer be overridden."""
     source: str = field(default="")
     """The file that messages name."""
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether no placeholder stands for a parameter, here or in a subgraph."""
+        inner = (held for node in self.nodes for held in subgraphs(node.op).values())
+        return not any(node.op.lacks_values for node in self.nodes) and all(held.has_weights for held in inner)
 
     def values(self) -> Iterator[Value]:
         """Every value once, in order of first appearance."""

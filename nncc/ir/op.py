@@ -26,8 +26,12 @@ class Op:
     folds: ClassVar[bool] = True
     """Whether the results may be worked out ahead of time, and shared between nodes with equal operands."""
 
-    def __init_subclass__(cls) -> None:
-        if not cls.__name__.startswith("_"):
+    lacks_values: ClassVar[bool] = False
+    """Whether the op only stands for values that the model does not hold."""
+
+    def __init_subclass__(cls, *, family: bool = False) -> None:
+        """A `family` is a base that several ops share, and no op itself."""
+        if not family:
             OP_CLASSES.append(cls)
 
     @property

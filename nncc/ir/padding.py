@@ -78,10 +78,16 @@ class Window:
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True))
 
     @property
+    def fixed_pads(self) -> Pads | None:
+        """The pads, unless they depend on a free size."""
+        return self.pads
+
+    @property
     def filled_pads(self) -> Pads:
         """The pads, for back ends, which run after all sizes are known."""
-        assert self.pads is not None
-        return self.pads
+        pads = self.fixed_pads
+        assert pads is not None
+        return pads
 
     def filled(self, sizes: Shape) -> Window:
         """This window with the pads that an input of these spatial sizes gets."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nncc import limits
 from nncc.errors import ShapeError
-from nncc.ir.dims import UNKNOWN, Dim, Shape, describe, is_static, shapes_differ
+from nncc.ir.dims import UNKNOWN, Dim, Shape, describe, is_static, shapes_differ, spelt
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -116,6 +116,10 @@ class TensorType:
             wanted = " or ".join({"f": "floats", "i": "integers", "b": "booleans"}[kind] for kind in kinds)
             raise ShapeError(f"{role} must hold {wanted}, not {self.dtype}")
 
+    def __str__(self) -> str:
+        sizes = "*" if self.shape is None else ",".join(map(spelt, self.shape))
+        return f"{DTYPE_NAMES[self.dtype]}[{sizes}]"
+
 
 @dataclass(frozen=True)
 class SequenceType:
@@ -123,12 +127,18 @@ class SequenceType:
 
     element: TensorType
 
+    def __str__(self) -> str:
+        return f"sequence<{self.element}>"
+
 
 @dataclass(frozen=True)
 class OptionalType:
     """A tensor or a sequence, or nothing."""
 
     element: TensorType | SequenceType
+
+    def __str__(self) -> str:
+        return f"optional<{self.element}>"
 
 
 Type: TypeAlias = TensorType | SequenceType | OptionalType

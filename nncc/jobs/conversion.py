@@ -25,9 +25,8 @@ def convert(source: Source, path: FilePath, *, optimize: bool = True, verify: bo
     """The largest difference between the graph's outputs and the saved file's, or None if they were not compared."""
     target = as_path(path)
     suffix, graph = check_suffix(target), load(source)
-    has_weights = not any(isinstance(node.op, ops.Placeholder) for node in graph.nodes)
     written = passes.optimize(graph) if optimize else graph
-    if not verify or suffix in (".mlpackage", ".mlmodel") or not has_weights:
+    if not verify or suffix in (".mlpackage", ".mlmodel") or not graph.has_weights:
         save(written, target)
         return None
     with warnings.catch_warnings(record=True) as notes, replacing(target, suffix) as draft:

@@ -7,7 +7,6 @@ from nncc.errors import InputError, ModelError, quoted, suggestion
 from nncc.interpreter import fold
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Node, Value
-from nncc.ir.ops import Placeholder
 from nncc.ir.types import MAX_CONTENTS, TensorType
 
 
@@ -85,5 +84,5 @@ def _carry_over(b: Builder, node: Node, values: dict[Value, Value]) -> Node:
 
 
 def require_weights(graph: Graph) -> None:
-    if any(isinstance(node.op, Placeholder) for node in graph.nodes):
+    if not graph.has_weights:
         raise ModelError("the model has no weights; name its .caffemodel file with --weights (weights= in Python)")

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, get_type_hints
 
 from nncc.errors import located
 from nncc.interpreter import fold
@@ -38,17 +38,15 @@ class Rewriter(Builder):
                 pending += value.producer.inputs
 
 
-Rule: TypeAlias = Callable[[Rewriter, Node], Value | None]
-
-
 @dataclass(frozen=True)
 class Rewrite:
-    op_classes: tuple[type[Op], ...]
-    rule: Rule
+    op_classes: type[Op]
+    rule: Callable[[Rewriter, Any, Node], Value | None]
 
 
-def rewrite(*op_classes: type[Op]) -> Callable[[Rule], Rewrite]:
-    return lambda rule: Rewrite(op_classes, rule)
+def rewrite(rule: Callable[[Rewriter, Any, Node], Value | None]) -> Rewrite:
+    """Makes a rewrite of `rule(b, op, node)`. The annotation of `op` selects the nodes that it is given."""
+    return Rewrite(get_type_hints(rule)["op"], rule)
 
 
 def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite], largest_rewritten: float = math.inf) -> Graph:
@@ -82,7 +80,7 @@ def _replacement(b: Rewriter, node: Node, rewrites: Sequence[Rewrite], *, keep_n
             continue
         count, b.origin = len(b.nodes), node.origin
         with located(node.place):
-            result = candidate.rule(b, node)
+            result = candidate.rule(b, node.op, node)
         if result is None or (keep_name and result in node.inputs and node.op == Identity()):
             del b.nodes[count:]
             continue

@@ -6,20 +6,20 @@ from nncc.ir.ops import Binary, Broadcast, Cast, Concat, Flatten, Identity, Pad,
 from nncc.passes.driver import Rewriter, rewrite
 
 
-@rewrite(Identity, Cast, Concat)
-def drop_copy(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def drop_copy(b: Rewriter, op: Identity | Cast | Concat, node: Node) -> Value | None:
     x, *others = node.inputs
     return x if not others and x.dtype == node.output.dtype else None
 
 
-@rewrite(Pad)
-def drop_empty_pad(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def drop_empty_pad(b: Rewriter, op: Pad, node: Node) -> Value | None:
     amounts = [value.data for value in node.inputs[2:4] if value.is_constant]
     return node.inputs[0] if len(amounts) == 2 and not any(a is None or a.any() for a in amounts) else None
 
 
-@rewrite(Reshape, Flatten, Broadcast)
-def drop_same_shape(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def drop_same_shape(b: Rewriter, op: Reshape | Flatten | Broadcast, node: Node) -> Value | None:
     x = node.inputs[0]
     if not is_static(x.shape) or x.shape != node.output.shape:
         return None
@@ -27,20 +27,20 @@ def drop_same_shape(b: Rewriter, node: Node) -> Value | None:
     return x
 
 
-@rewrite(Reshape)
-def merge_reshapes(b: Rewriter, node: Node) -> Value | None:
-    match node.op, node.inputs[0].producer:
+@rewrite
+def merge_reshapes(b: Rewriter, op: Reshape, node: Node) -> Value | None:
+    match op, node.inputs[0].producer:
         case Reshape(copy_zeros), Node(op=Reshape() | Flatten() | Squeeze() | Unsqueeze(), inputs=[x, *_]):
             shape = node.inputs[1]
             if not copy_zeros or (shape.is_constant and shape.data is not None and shape.data.all()):
-                return b.apply(node.op, x, shape)
+                return b.apply(op, x, shape)
     return None
 
 
-@rewrite(Binary)
-def drop_neutral_number(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def drop_neutral_number(b: Rewriter, op: Binary, node: Node) -> Value | None:
     x, number = node.inputs
-    if node.op in (Binary.MUL, Binary.DIV, Binary.POW) and number.is_constant and number.data is not None:
+    if op in (Binary.MUL, Binary.DIV, Binary.POW) and number.is_constant and number.data is not None:
         fits = number.shape == () or (number.shape == (1,) and bool(x.tensor.rank))
         return x if fits and number.data.item() == 1 else None
     return None

@@ -9,17 +9,15 @@ from nncc.ir.padding import Padding, Rounding, Window
 from nncc.passes.driver import Rewriter, rewrite
 
 
-@rewrite(Conv)
-def fold_pad_into_conv(b: Rewriter, node: Node) -> Value | None:
-    assert isinstance(node.op, Conv)
-    absorbed = _absorb_pad(b, node.inputs[0], node.op.window, fill=0)
-    return absorbed and b.apply(replace(node.op, window=absorbed[1]), absorbed[0], *node.inputs[1:])
+@rewrite
+def fold_pad_into_conv(b: Rewriter, op: Conv, node: Node) -> Value | None:
+    absorbed = _absorb_pad(b, node.inputs[0], op.window, fill=0)
+    return absorbed and b.apply(replace(op, window=absorbed[1]), absorbed[0], *node.inputs[1:])
 
 
-@rewrite(Pool)
-def fold_pad_into_pool(b: Rewriter, node: Node) -> Value | None:
-    assert isinstance(node.op, Pool)
-    kind, window = node.op.kind, node.op.window
+@rewrite
+def fold_pad_into_pool(b: Rewriter, op: Pool, node: Node) -> Value | None:
+    kind, window = op.kind, op.window
     if kind is Pooling.AVERAGE and (window.padding.is_same or any(map(any, window.pads or ()))):
         return None  # its own padding does not count in the divisor, but the Pad's cells do
     # A maximum skips padding, so only a fill that can never win is the same. Zeros can win.

@@ -14,17 +14,20 @@ from nncc.passes.driver import Rewriter, rewrite
 Perm = tuple[int, ...]
 
 
-@rewrite(Transpose)
-def merge_transposes(b: Rewriter, node: Node) -> Value | None:
-    assert isinstance(node.op, Transpose)
-    second = node.op.perm
+@rewrite
+def merge_transposes(b: Rewriter, op: Transpose, node: Node) -> Value | None:
+    second = op.perm
     if (found := _transposed(node.inputs[0])) is None:
         return node.inputs[0] if second == tuple(range(len(second))) else None
     return _transpose(b, found[0], tuple(found[1][axis] for axis in second))
 
 
-@rewrite(ops.Unary, ops.Binary, ops.Compare, ops.Select, ops.Cast, ops.Requantize, ops.Concat)
-def sink_below_elementwise(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def sink_below_elementwise(
+    b: Rewriter,
+    op: ops.Unary | ops.Binary | ops.Compare | ops.Select | ops.Cast | ops.Requantize | ops.Concat,
+    node: Node,
+) -> Value | None:
     perms = {found[1] for value in node.inputs if (found := _transposed(value))}
     if len(perms) != 1:
         return None
@@ -35,29 +38,28 @@ def sink_below_elementwise(b: Rewriter, node: Node) -> Value | None:
     # Other operands get the inverse. That must only ever go one way, or two rewrites would undo each other.
     if others and (len(perm) < 4 or perm != channels_last(len(perm))):
         return None
-    op = replace(node.op, axis=perm[node.op.axis]) if isinstance(node.op, ops.Concat) else node.op
+    op = replace(op, axis=perm[op.axis]) if isinstance(op, ops.Concat) else op
     return _transpose(b, b.apply(op, *(_untransposed(b, value, perm) for value in node.inputs)), perm)
 
 
-@rewrite(ops.Softmax, ops.Resize)
-def sink_below_axes_attribute(b: Rewriter, node: Node) -> Value | None:
-    assert isinstance(node.op, ops.Softmax | ops.Resize)
+@rewrite
+def sink_below_axes_attribute(b: Rewriter, op: ops.Softmax | ops.Resize, node: Node) -> Value | None:
     if (found := _transposed(node.inputs[0])) is None:
         return None
     x, perm = found
-    op = replace(node.op, axes=tuple(perm[axis] for axis in node.op.axes))
+    op = replace(op, axes=tuple(perm[axis] for axis in op.axes))
     return _transpose(b, b.apply(op, x, *node.inputs[1:]), perm)
 
 
-@rewrite(ops.Pad, ops.Slice, ops.Reduce)
-def sink_below_axes_operand(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def sink_below_axes_operand(b: Rewriter, op: ops.Pad | ops.Slice | ops.Reduce, node: Node) -> Value | None:
     found = _transposed(node.inputs[0])
     if found is None or len(node.inputs) < 2 or not node.inputs[1].is_constant:
         return None
     x, perm = found
     axes = [perm[axis] for axis in node.inputs[1].tensor.contents or ()]
-    result = b.apply(node.op, x, axes, *node.inputs[2:])
-    if isinstance(node.op, ops.Reduce) and not node.op.keep_axes:
+    result = b.apply(op, x, axes, *node.inputs[2:])
+    if isinstance(op, ops.Reduce) and not op.keep_axes:
         kept = [axis for axis in perm if axis not in axes]
         perm = tuple(map(sorted(kept).index, kept))
     return _transpose(b, result, perm)

@@ -8,26 +8,25 @@ from nncc.ir.types import FLOAT32, FLOAT64, Array
 from nncc.passes.driver import Rewriter, rewrite
 
 
-@rewrite(BatchNorm)
-def fold_batch_norm(b: Rewriter, node: Node) -> Value | None:
-    assert isinstance(node.op, BatchNorm)
+@rewrite
+def fold_batch_norm(b: Rewriter, op: BatchNorm, node: Node) -> Value | None:
     x, *parameters = node.inputs
     arrays = [value.data for value in parameters if value.is_constant and value.data is not None]
-    return _fold_into_producer(b, x, *node.op.as_affine(*arrays)) if len(arrays) == 4 else None
+    return _fold_into_producer(b, x, *op.as_affine(*arrays)) if len(arrays) == 4 else None
 
 
-@rewrite(Binary)
-def fold_scale_or_shift(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def fold_scale_or_shift(b: Rewriter, op: Binary, node: Node) -> Value | None:
     x, constant = node.inputs
-    if x.is_constant and node.op in (Binary.ADD, Binary.MUL):
+    if x.is_constant and op in (Binary.ADD, Binary.MUL):
         x, constant = constant, x
     amounts = _per_channel(constant, x)
     if amounts is None:
         return None
     one, zero = np.ones_like(amounts), np.zeros_like(amounts)
-    match node.op:
+    match op:
         case Binary.ADD | Binary.SUB:
-            return _fold_into_producer(b, x, one, amounts if node.op is Binary.ADD else -amounts)
+            return _fold_into_producer(b, x, one, amounts if op is Binary.ADD else -amounts)
         case Binary.MUL:
             return _fold_into_producer(b, x, amounts, zero)
         case Binary.DIV if amounts.all():

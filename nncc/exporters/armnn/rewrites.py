@@ -11,16 +11,16 @@ from nncc.ir.padding import Window
 from nncc.passes.driver import Rewriter, rewrite
 
 
-@rewrite(Binary)
-def equal_ranks(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def equal_ranks(b: Rewriter, op: Binary, node: Node) -> Value | None:
     rank = b.rank(node.output)
     if all(b.rank(value) == rank for value in node.inputs):
         return None
-    return b.apply(node.op, *(compose.unsqueeze(b, value, *range(rank - b.rank(value))) for value in node.inputs))
+    return b.apply(op, *(compose.unsqueeze(b, value, *range(rank - b.rank(value))) for value in node.inputs))
 
 
-@rewrite(ops.Select)
-def recognize_elu(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def recognize_elu(b: Rewriter, op: ops.Select, node: Node) -> Value | None:
     """The only select that has a layer. It is left as max(x, 0) + alpha * expm1(min(x, 0)), which layers can do."""
     condition, negative, x = node.inputs[0].producer, node.inputs[1].producer, node.inputs[2]
     compared = condition.inputs if condition and condition.op is ops.Compare.LESS else ()
@@ -37,60 +37,50 @@ def recognize_elu(b: Rewriter, node: Node) -> Value | None:
     return b.add(b.apply(Unary.RELU, x), b.mul(curve, scale) if scale else curve)
 
 
-@rewrite(ops.Conv, ops.ConvTranspose, ops.Pool)
-def two_spatial_axes(b: Rewriter, node: Node) -> Value | None:
-    assert isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Pool)
-    old = node.op.window
-    if old.rank != 1 or getattr(node.op, "output_padding", None) or getattr(node.op, "output_shape", None):
+@rewrite
+def two_spatial_axes(b: Rewriter, op: ops.Conv | ops.ConvTranspose | ops.Pool, node: Node) -> Value | None:
+    old = op.window
+    if old.rank != 1 or getattr(op, "output_padding", None) or getattr(op, "output_shape", None):
         return None
     window = Window(
         (1, *old.kernel), (1, *old.strides), (1, *old.dilations), old.rounding, old.padding, ((0, 0), *old.filled_pads)
     )
     lifted = [compose.unsqueeze(b, value, 2) for value in node.inputs[:2]]
-    return compose.squeeze(b, b.apply(replace(node.op, window=window), *lifted, *node.inputs[2:]), 2)
+    return compose.squeeze(b, b.apply(replace(op, window=window), *lifted, *node.inputs[2:]), 2)
 
 
-@rewrite(ops.Conv, ops.ConvTranspose)
-def one_group(b: Rewriter, node: Node) -> Value | None:
-    assert isinstance(node.op, ops.Conv | ops.ConvTranspose)
-    groups = node.op.groups
-    if groups == 1 or (isinstance(node.op, ops.Conv) and node.inputs[1].tensor.sizes[1] == 1):
+@rewrite
+def one_group(b: Rewriter, op: ops.Conv | ops.ConvTranspose, node: Node) -> Value | None:
+    groups = op.groups
+    if groups == 1 or (isinstance(op, ops.Conv) and node.inputs[1].tensor.sizes[1] == 1):
         return None
     parts = zip(
         *(compose.split_evenly(b, value, int(index == 0), groups) for index, value in enumerate(node.inputs)),
         strict=True,
     )
-    return b.apply(ops.Concat(1), *(b.apply(replace(node.op, groups=1), *operands) for operands in parts))
+    return b.apply(ops.Concat(1), *(b.apply(replace(op, groups=1), *operands) for operands in parts))
 
 
-@rewrite(ops.Softmax)
-def softmax_on_last_axis(b: Rewriter, node: Node) -> Value | None:
-    assert isinstance(node.op, ops.Softmax)
-    (x,), axes = node.inputs, node.op.axes
+@rewrite
+def softmax_on_last_axis(b: Rewriter, op: ops.Softmax, node: Node) -> Value | None:
+    (x,), axes = node.inputs, op.axes
     if len(axes) != 1 or axes[0] in (-1, b.rank(x) - 1):
         return None
-    return compose.move_axis(
-        b, b.apply(replace(node.op, axes=(-1,)), compose.move_axis(b, x, axes[0], -1)), -1, axes[0]
-    )
+    return compose.move_axis(b, b.apply(replace(op, axes=(-1,)), compose.move_axis(b, x, axes[0], -1)), -1, axes[0])
 
 
-@rewrite(ops.Reduce)
-def maximum_by_pooling(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def maximum_by_pooling(b: Rewriter, op: ops.Reduce, node: Node) -> Value | None:
     x, *axes = node.inputs
-    if (
-        node.op != ops.Reduce(ops.Reduction.MAX, True)
-        or b.rank(x) != 4
-        or [v.tensor.contents for v in axes] != [(2, 3)]
-    ):
+    if op != ops.Reduce(ops.Reduction.MAX, True) or b.rank(x) != 4 or [v.tensor.contents for v in axes] != [(2, 3)]:
         return None
     return b.apply(ops.Pool(ops.Pooling.MAX, Window(x.tensor.sizes[2:])), x)
 
 
-@rewrite(ops.Pad)
-def pad_by_joining(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def pad_by_joining(b: Rewriter, op: ops.Pad, node: Node) -> Value | None:
     """Repeated edges, wrapping, and any pad of five axes."""
-    assert isinstance(node.op, ops.Pad)
-    x, mode = node.inputs[0], node.op.mode
+    x, mode = node.inputs[0], op.mode
     if not has_constant_settings(node):
         return None
     axes, befores, afters = map(numbers, node.inputs[1:4])

@@ -85,13 +85,12 @@ def _why_not_layer(node: Node) -> str | None:
     return None
 
 
-@rewrite(ops.Pad)
-def _compose_pad(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def _compose_pad(b: Rewriter, op: ops.Pad, node: Node) -> Value | None:
     """Core ML reflects and replicates only the last two axes, and has no other mode."""
-    assert isinstance(node.op, ops.Pad)
-    if node.op.mode is PadMode.CONSTANT or not has_constant_settings(node):
+    if op.mode is PadMode.CONSTANT or not has_constant_settings(node):
         return None
-    x, mode, (axes, befores, afters) = node.inputs[0], node.op.mode, map(numbers, node.inputs[1:4])
+    x, mode, (axes, befores, afters) = node.inputs[0], op.mode, map(numbers, node.inputs[1:4])
     rank = b.rank(x)
     padded = [(axis % rank, max(pair)) for axis, *pair in zip(axes, befores, afters, strict=True) if any(pair)]
     fits = rank >= 3 and all(axis >= rank - 2 and amount < x.tensor.sizes[axis] for axis, amount in padded)
@@ -99,17 +98,16 @@ def _compose_pad(b: Rewriter, node: Node) -> Value | None:
     return None if is_native else preparation.pad_by_gathering(b, node)
 
 
-@rewrite(ops.Resize)
-def _resize_by_gathering(b: Rewriter, node: Node) -> Value | None:
+@rewrite
+def _resize_by_gathering(b: Rewriter, op: ops.Resize, node: Node) -> Value | None:
     """Core ML's own resizing has other coordinates, which nothing on Linux can check. Weighted gathers are exact."""
-    assert isinstance(node.op, ops.Resize)
     x, target = node.inputs[:2]
-    is_nearest = node.op.interpolation is Interpolation.NEAREST
-    if target.data is None or not is_static(x.shape) or node.op.coordinates is Coordinates.TF_CROP_AND_RESIZE:
+    is_nearest = op.interpolation is Interpolation.NEAREST
+    if target.data is None or not is_static(x.shape) or op.coordinates is Coordinates.TF_CROP_AND_RESIZE:
         return None
     if x.dtype != FLOAT32 and not is_nearest:
         return None
-    for taps in resize_taps(node.op, x.shape, target.data):
+    for taps in resize_taps(op, x.shape, target.data):
         terms = [b.apply(ops.Gather(taps.axis), x, cells) for cells in taps.cells.T]
         weights = (compose.along(b, b.constant(column, x.dtype), taps.axis, b.rank(x)) for column in taps.weights.T)
         x, *others = terms if is_nearest else map(b.mul, terms, weights)
@@ -118,7 +116,6 @@ def _resize_by_gathering(b: Rewriter, node: Node) -> Value | None:
     return x
 
 
-@rewrite(ops.Softmax)
-def _log_of_softmax(b: Rewriter, node: Node) -> Value | None:
-    assert isinstance(node.op, ops.Softmax)
-    return preparation.spelt_out_softmax(b, node.op, node.inputs[0]) if node.op.log else None
+@rewrite
+def _log_of_softmax(b: Rewriter, op: ops.Softmax, node: Node) -> Value | None:
+    return preparation.spelt_out_softmax(b, op, node.inputs[0]) if op.log else None

@@ -31,7 +31,7 @@ from nncc.ir.ops.sampling import (
     RoiAlign,
     RoiPool,
 )
-from nncc.ir.ops.shaping import Flatten, Identity, Placeholder, Reshape, Shape, Squeeze, Unsqueeze
+from nncc.ir.ops.shaping import Flatten, Identity, Placeholder, Reshape, Reshaping, Shape, Squeeze, Unsqueeze
 from nncc.ir.ops.windowed import Conv, ConvTranspose, Pool, PoolArgMax, Pooling
 
 __all__ = [
@@ -83,6 +83,7 @@ __all__ = [
     "Reduction",
     "Requantize",
     "Reshape",
+    "Reshaping",
     "Resize",
     "RoiAlign",
     "RoiPool",

@@ -8,7 +8,7 @@ from nncc.ir.op import Op
 from nncc.ir.types import BOOL, INT64, OptionalType, SequenceType, TensorType, Type, either, normalize_axis
 
 
-class _ContainerOp(Op):
+class _ContainerOp(Op, family=True):
     takes_only_tensors = False
     folds = False
 

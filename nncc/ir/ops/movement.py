@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nncc.errors import ShapeError
 from nncc.ir.dims import UNKNOWN, Dim, Symbol, ceil_div, describe, differ, is_static, sharper
+from nncc.ir.graph import Node
 from nncc.ir.op import Op
 from nncc.ir.types import (
     MAX_CONTENTS,
@@ -88,6 +89,16 @@ class Slice(Op):
         return TensorType(x.dtype, tuple(shape), contents)
 
     @staticmethod
+    def spans(node: Node) -> list[range]:
+        """The indices that a Slice takes on every axis, where its input's sizes and its bounds are known."""
+        sizes = node.inputs[0].tensor.sizes
+        axes, starts, ends, *steps = (value.integers for value in node.inputs[1:])
+        spans = [range(size) for size in sizes]
+        for axis, start, end, step in zip(axes, starts, ends, steps[0] if steps else [1] * len(axes), strict=True):
+            spans[axis] = Slice.indices(sizes[axis], start, end, step)
+        return spans
+
+    @staticmethod
     def indices(size: int, start: int, end: int, step: int) -> range:
         # Unlike in Python, a backward slice that starts before the first element starts at it.
         return range(size)[max(start, -size) : end : step]
@@ -125,6 +136,17 @@ class Pad(Op):
                 self._check(axis, size, first, last)
             shape[axis] = size + first + last
         return x.with_shape(shape)
+
+    @staticmethod
+    def amounts(node: Node) -> list[tuple[int, int]] | None:
+        """A Pad's (before, after) for every axis, if they and the rank are known."""
+        x, *lists = node.inputs[:4]
+        if x.shape is None or any(value.data is None for value in lists):
+            return None
+        amounts = [(0, 0)] * len(x.shape)
+        for axis, before, after in zip(*(value.integers for value in lists), strict=True):
+            amounts[axis] = before, after
+        return amounts
 
     def _check(self, axis: int, size: int, before: int, after: int) -> None:
         if size + before + after < 0:

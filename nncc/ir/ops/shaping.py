@@ -11,8 +11,12 @@ from nncc.ir.op import Op
 from nncc.ir.types import INT64, TensorType, Type, normalize_axes
 
 
+class Reshaping(Op, family=True):
+    """Gives the elements of its first operand, in the same order."""
+
+
 @dataclass(frozen=True)
-class Identity(Op):
+class Identity(Reshaping):
     """Gives a value a second name."""
 
     takes_only_tensors = False
@@ -27,6 +31,7 @@ class Placeholder(Op):
 
     type: TensorType
     folds = False
+    lacks_values = True
 
     def infer(self) -> TensorType:
         return self.type
@@ -47,7 +52,7 @@ class Shape(Op):
 
 
 @dataclass(frozen=True)
-class Reshape(Op):
+class Reshape(Reshaping):
     """One size may be -1, for whatever is left. With `copy_zeros`, a 0 stands for the input's size on that axis."""
 
     copy_zeros: bool = False
@@ -73,7 +78,7 @@ class Reshape(Op):
 
 
 @dataclass(frozen=True)
-class Flatten(Op):
+class Flatten(Reshaping):
     """Merges the axes `start:end`, counted as in a Python slice, into one. An empty range gives an axis of size 1."""
 
     start: int = 0
@@ -90,7 +95,7 @@ class Flatten(Op):
 
 
 @dataclass(frozen=True)
-class Squeeze(Op):
+class Squeeze(Reshaping):
     """Removes the listed axes, which have size 1; all such axes if the operand is left out."""
 
     size_operands = (1,)
@@ -108,7 +113,7 @@ class Squeeze(Op):
 
 
 @dataclass(frozen=True)
-class Unsqueeze(Op):
+class Unsqueeze(Reshaping):
     """Inserts axes of size 1, at the listed places of the result."""
 
     size_operands = (1,)

@@ -18,8 +18,8 @@ from nncc.ir.graph import Graph, Origin, Value
 from nncc.ir.op import OP_CLASSES, Op, mnemonic_of
 from nncc.ir.ops import Placeholder
 from nncc.ir.padding import Window
-from nncc.ir.text.printer import format_type
-from nncc.ir.text.scanner import WORD, Scanner
+from nncc.ir.spelling import WORD
+from nncc.ir.text.scanner import Scanner
 from nncc.ir.types import Array, TensorType, contradicts, kind_of
 
 
@@ -32,7 +32,7 @@ def parse(text: str, fetch: Callable[[int], Array] | None = None, fold: Fold | N
 
 
 @functools.cache
-def _ops() -> dict[str, Any]:
+def mnemonics() -> dict[str, Any]:
     """What each mnemonic stands for: an op's class, or the op itself if it is the member of an enum."""
     members = {member.value: member for cls in OP_CLASSES if issubclass(cls, enum.Enum) for member in cls}
     return members | {mnemonic_of(cls): cls for cls in OP_CLASSES if not issubclass(cls, enum.Enum)}
@@ -89,7 +89,7 @@ class _GraphParser:
         else:
             return self._builder.apply(Placeholder(type))
         if TensorType.of(array) != type:
-            raise scanner.error(f"the elements of constant {quoted(name)} are not {format_type(type)}")
+            raise scanner.error(f"the elements of constant {quoted(name)} are not {type}")
         return self._builder.constant(array, name=name)
 
     def _elements(self, words: tuple[str, ...], type: TensorType) -> Array:
@@ -102,7 +102,7 @@ class _GraphParser:
 
     def _node(self) -> tuple[Value, ...]:
         scanner = self._scanner
-        known = scanner.choice(_ops(), "an op")
+        known = scanner.choice(mnemonics(), "an op")
         operands = self._operands() if scanner.line_has("%") else []
         op = known if isinstance(known, Op) else self._op(known)
         stated = self._separated(scanner.type) if scanner.accept(":") else []
@@ -110,7 +110,7 @@ class _GraphParser:
             results = self._builder.apply_many(op, *operands)
         for type, value in zip(stated, results, strict=False):
             if contradicts(type, value.type):
-                raise scanner.error(f"the result is {format_type(value.type)}, not {format_type(type)}")
+                raise scanner.error(f"the result is {value.type}, not {type}")
         return results
 
     def _op(self, cls: Any) -> Op:

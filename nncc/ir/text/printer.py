@@ -2,19 +2,16 @@
 
 import dataclasses
 import enum
-import json
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from nncc.ir.dims import Dim, Symbol
 from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.padding import Window
-from nncc.ir.types import DTYPE_NAMES, Array, OptionalType, SequenceType, TensorType, Type, kind_of
+from nncc.ir.spelling import spelt_name, spelt_string
+from nncc.ir.types import DTYPE_NAMES, Array, kind_of
 
-BARE_NAME = r"[A-Za-z0-9_./]+(?:[-:@][A-Za-z0-9_./]+)*"
 MOST_PRINTED_ELEMENTS = 8
 
 Store = Callable[[Array], int]
@@ -24,19 +21,6 @@ Store = Callable[[Array], int]
 def format_graph(graph: Graph, store: Store | None = None) -> str:
     """Without a `store`, large constants are printed by name and type alone."""
     return "\n".join(_lines(graph, store))
-
-
-def format_name(name: str) -> str:
-    return name if re.fullmatch(BARE_NAME, name) else _string(name)
-
-
-def format_type(type: Type) -> str:
-    match type:
-        case SequenceType(element):
-            return f"sequence<{format_type(element)}>"
-        case OptionalType(element):
-            return f"optional<{format_type(element)}>"
-    return f"{DTYPE_NAMES[type.dtype]}[{'*' if type.shape is None else ','.join(map(_dim, type.shape))}]"
 
 
 def attributes(holder: Any) -> Iterator[tuple[str, Any]]:
@@ -60,9 +44,7 @@ def format_attribute(value: Any, store: Store | None = None) -> str:
         case np.dtype():
             return DTYPE_NAMES[value]
         case str():
-            return _string(value)
-        case TensorType() | SequenceType() | OptionalType():
-            return format_type(value)
+            return spelt_string(value)
         case Graph():
             return "\n  ".join(["{", *format_graph(value, store).split("\n")]) + "\n}"
         case tuple():
@@ -75,14 +57,14 @@ def _lines(graph: Graph, store: Store | None) -> Iterator[str]:
     if graph.pinned:
         yield "pinned"
     for value in graph.inputs:
-        yield f"{_references([value])} = input : {format_type(value.type)}"
+        yield f"{_references([value])} = input : {value.type}"
     printed: set[Value] = set()
 
     def new_constants(values: tuple[Value, ...]) -> Iterator[str]:
         for value in values:
             if value.is_constant and value not in printed:
                 printed.add(value)
-                yield f"{_references([value])} = constant{_elements(value, store)} : {format_type(value.type)}"
+                yield f"{_references([value])} = constant{_elements(value, store)} : {value.type}"
 
     for node in graph.nodes:
         yield from new_constants(node.inputs)
@@ -95,8 +77,8 @@ def _node(node: Node, store: Store | None) -> str:
     text = f"{_references(node.outputs)} = {node.op.mnemonic} {_references(node.inputs)}".rstrip()
     if listed := " ".join(f"{name}={format_attribute(value, store)}" for name, value in attributes(node.op)):
         text += f"  {listed}"
-    text += f" : {', '.join(format_type(value.type) for value in node.outputs)}"
-    return f"{text}  @{format_name(node.origin.kind)}({_string(node.origin.name)})" if node.origin else text
+    text += f" : {', '.join(str(value.type) for value in node.outputs)}"
+    return f"{text}  @{spelt_name(node.origin.kind)}({spelt_string(node.origin.name)})" if node.origin else text
 
 
 def _elements(constant: Value, store: Store | None) -> str:
@@ -112,14 +94,4 @@ def _elements(constant: Value, store: Store | None) -> str:
 
 
 def _references(values: Any) -> str:
-    return ", ".join(f"%{format_name(value.name)}" for value in values)
-
-
-def _dim(dim: Dim) -> str:
-    if isinstance(dim, Symbol):
-        return dim.spelt(dim.name if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", dim.name) else _string(dim.name))
-    return str(dim)
-
-
-def _string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=not text.isprintable())
+    return ", ".join(f"%{spelt_name(value.name)}" for value in values)

@@ -11,13 +11,12 @@ import numpy as np
 
 from nncc.errors import ModelError, quoted
 from nncc.ir.dims import UNKNOWN, Dim, Symbol
-from nncc.ir.text.printer import BARE_NAME
+from nncc.ir.spelling import BARE_NAME, WORD
 from nncc.ir.types import DTYPES, DType, OptionalType, SequenceType, TensorType, Type
 
 _BLANK = re.compile(r"(?:\s+|#[^\n]*)*+")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _INTEGER = r"[-+]?\d{1,20}"
-WORD = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
 class Scanner:
