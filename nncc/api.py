@@ -15,7 +15,7 @@ from nncc.interpreter import fold
 from nncc.ir.graph import Graph
 from nncc.ir.input_shapes import InputShapes
 from nncc.passes import infer_shapes
-from nncc.passes.cleanup import select_outputs
+from nncc.passes.dead_code import select_outputs
 from nncc.runtime import Model
 
 FilePath: TypeAlias = str | os.PathLike[str]

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+pytest.register_assert_rewrite("tests.support")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile(
     "seeded",

@@ -109,7 +109,7 @@ def _moves(node: Node, source: Value, rank: int) -> dict[int, tuple[int, Step]]:
 def _window_step(window: Window, axis: int, is_transposed: bool) -> Step:
     span, stride = window.spans[axis], window.strides[axis]
     # Until the size is known, Same padding is taken to be that of a size that the stride divides.
-    pad = window.pads[axis][0] if window.pads else window.padding.split(max(span - stride, 0))[0]
+    pad = window.fixed_pads[axis][0] if window.fixed_pads else window.padding.split(max(span - stride, 0))[0]
     if is_transposed:
         return Fraction(pad - span + 1, stride), Fraction(pad, stride), Fraction(1, stride)
     return -pad, span - 1 - pad, stride

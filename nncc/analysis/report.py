@@ -1,135 +1,109 @@
 """The layer table of `nncc inspect`, as plain data."""
 
-import math
-from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
+from nncc.analysis.costs import Costs
 from nncc.analysis.layers import Layer, layers_of
 from nncc.analysis.receptive_fields import Fields, receptive_fields
-from nncc.ir import ops
-from nncc.ir.dims import Dim, Shape, is_static, product
-from nncc.ir.graph import Graph, Node, Value
-from nncc.ir.types import TensorType
-from nncc.passes.accepted_sizes import accepted_sizes
+from nncc.analysis.sizes import FreeSizeSurvey, survey_free_sizes
+from nncc.ir import guards, ops
+from nncc.ir.dims import Dim, Shape, Symbol, named
+from nncc.ir.graph import Graph, Value
 
-_ARITHMETIC = (ops.Unary, ops.Binary, ops.Compare, ops.Select, ops.Requantize)
+_FORMULAS = Costs(lambda size: size)
+_NUMBERS = Costs(guards.typical)
 
 
 def report(graph: Graph) -> dict[str, Any]:
-    """A figure that depends on a free size is None."""
-    layers, fields = layers_of(graph), receptive_fields(graph)
-    rows = [_row(layer, fields.get(layer.results[0], {})) for layer in layers]
-    parameters = dict.fromkeys(value for layer in layers for value in layer.parameters)
+    """A figure that depends on free sizes is given for the `sizes` that the report states, and as a formula."""
+    survey = survey_free_sizes(graph)
+    typed = survey.case.graph or graph
+    layers = layers_of(typed)
+    fields = receptive_fields(typed)
+    with guards.recording(known={}, typical=survey.stated):
+        return {
+            "model": graph.source,
+            "inputs": list(map(_tensor, typed.inputs)),
+            "outputs": list(map(_tensor, typed.outputs)),
+            "layers": [_row(layer, fields.get(layer.results[0], {})) for layer in layers],
+            "totals": _totals(typed, layers),
+            **_free_sizes(survey),
+        }
+
+
+def _totals(graph: Graph, layers: list[Layer]) -> dict[str, Any]:
+    parameters = list(dict.fromkeys(value for layer in layers for value in layer.parameters))
+    nodes = [node for layer in layers for node in layer.nodes]
+    results = [value for layer in layers for value in layer.results]
     return {
-        "model": graph.source,
-        "inputs": list(map(_tensor, graph.inputs)),
-        "outputs": list(map(_tensor, graph.outputs)),
-        "layers": rows,
-        "totals": {
-            "layers": len(rows),
-            "parameters": _total(map(_elements, parameters)),
-            "parameter_bytes": _total(map(_bytes, parameters)),
-            "flops": _total(row["flops"] for row in rows),
-            "activation_bytes": _total(row["activation_bytes"] for row in rows),
-            "peak_activation_bytes": _peak(graph, layers),
-        },
-        "accepted_sizes": {name: {"text": str(sizes), **vars(sizes)} for name, sizes in accepted_sizes(graph).items()},
+        "layers": len(layers),
+        "parameters": sum(map(_NUMBERS.elements, parameters)),
+        "parameter_bytes": _NUMBERS.bytes(parameters),
+        "flops": _NUMBERS.flops(nodes),
+        "activation_bytes": _NUMBERS.bytes(results),
+        "peak_activation_bytes": _NUMBERS.peak_bytes(graph, layers),
+        "formulas": _formulas(flops=_FORMULAS.flops(nodes), activation_bytes=_FORMULAS.bytes(results)),
     }
 
 
-def padding_of(layer: Layer) -> tuple[str | None, list[list[int]] | None]:
-    """The padding type and the filled pads of a window, or the mode and the amounts of a Pad."""
-    if window := layer.window:
-        return window.padding.value, None if window.pads is None else list(map(list, window.pads))
-    node = layer.main
-    if not isinstance(node.op, ops.Pad):
-        return None, None
-    axes, before, after = (value.tensor.contents for value in node.inputs[1:4])
-    if not (is_static(axes) and is_static(before) and is_static(after) and node.output.shape):
-        return node.op.mode.value, None
-    rank = len(node.output.shape)
-    amounts = {axis % rank: pair for axis, *pair in zip(axes, before, after, strict=True)}
-    return node.op.mode.value, [amounts.get(axis, [0, 0]) for axis in range(rank)]
+def _free_sizes(survey: FreeSizeSurvey) -> dict[str, Any]:
+    revealed = survey.case.revealed
+    return {
+        "sizes": {name: guards.typical(named(name)) for name in (*survey.stated, *revealed)},
+        "accepted_sizes": {name: {"text": str(sizes), **vars(sizes)} for name, sizes in survey.accepted.items()},
+        "joint_conditions": [condition.spelt(str) for condition in survey.joint],
+        "sizes_from_data": {name: {"value": value.name, "axis": axis} for name, (value, axis) in revealed.items()},
+    }
 
 
 def _row(layer: Layer, fields: Fields) -> dict[str, Any]:
-    padding, pads = padding_of(layer)
+    padding, pads = _padding(layer)
     return {
         "name": layer.origin.name,
         "type": layer.origin.kind,
         "inputs": [value.name for value in layer.sources],
         "outputs": [value.name for value in layer.results],
-        "shape": _shape(layer.results[0].shape),
+        "shape": _sizes(layer.results[0].shape),
         "padding": padding,
-        "pads": pads,
-        "parameters": _total(map(_elements, layer.parameters)),
-        "flops": _total(map(_flops, layer.nodes)),
-        "activation_bytes": _total(map(_bytes, layer.results)),
-        "receptive_field": {
-            "size": [field and field.size for field in fields.values()],
-            "stride": [field and _number(field.stride) for field in fields.values()],
-            "offset": [field and _number(field.first) for field in fields.values()],
-        }
-        if fields
-        else None,
+        "pads": pads and list(map(list, pads)),
+        "parameters": sum(map(_NUMBERS.elements, layer.parameters)),
+        "flops": _NUMBERS.flops(layer.nodes),
+        "activation_bytes": _NUMBERS.bytes(layer.results),
+        "formulas": _formulas(flops=_FORMULAS.flops(layer.nodes), activation_bytes=_FORMULAS.bytes(layer.results)),
+        "receptive_field": _receptive_field(fields) if fields else None,
     }
 
 
-def _flops(node: Node) -> int | None:
-    """Two for each multiply-add of a product, and one for each element of other arithmetic."""
-    op, result = node.op, _elements(node.outputs[0])
-    each: Dim | None = 0
-    if isinstance(op, ops.Conv | ops.ConvTranspose):
-        result = result if isinstance(op, ops.Conv) else _elements(node.inputs[0])
-        each = product(node.inputs[1].tensor.shape_of_rank(op.window.rank + 2)[1:]) * 2
-    elif isinstance(op, ops.MatMul):
-        each = node.inputs[0].shape[-1] * 2 if node.inputs[0].shape else None
-    elif isinstance(op, ops.Pool):
-        each = op.window.taps
-    elif isinstance(op, ops.Reduce):
-        each, result = 1, _elements(node.inputs[0])
-    elif isinstance(op, (*_ARITHMETIC, ops.BatchNorm, ops.Softmax, ops.Lrn)):
-        each = (
-            2 if isinstance(op, ops.BatchNorm) else 4 if isinstance(op, ops.Softmax) else getattr(op, "size", 0) * 2 + 1
-        )
-    return 0 if each == 0 else each * result if isinstance(each, int) and result is not None else None
+def _padding(layer: Layer) -> tuple[str | None, list[tuple[int, int]] | None]:
+    """The padding type and the pads of a window at the stated sizes, or the mode and the amounts of a Pad."""
+    node = layer.main
+    if isinstance(node.op, ops.Pad):
+        return node.op.mode.value, ops.Pad.amounts(node)
+    if layer.window is None:
+        return None, None
+    pads = [(guards.typical(before), guards.typical(after)) for before, after in layer.window.pads or ()]
+    return layer.window.padding.value, pads or None
 
 
-def _peak(graph: Graph, layers: Sequence[Layer]) -> int | None:
-    """The most bytes of inputs and results that are alive at once, when the layers run in order."""
-    last_reader = {value: layer for layer in layers for value in (*layer.results, *layer.sources)}
-    sizes = {value: _bytes(value) for value in (*graph.inputs, *last_reader)}
-    if None in sizes.values():
-        return None
-    peak = alive = sum(sizes[value] or 0 for value in graph.inputs)
-    for layer in layers:
-        alive += sum(sizes[value] or 0 for value in layer.results)
-        peak = max(peak, alive)
-        ended = (value for value in (*layer.sources, *layer.results) if last_reader[value] is layer)
-        alive -= sum(sizes[value] or 0 for value in ended if value not in graph.outputs)
-    return peak
+def _formulas(**figures: Dim) -> dict[str, str]:
+    return {name: str(figure) for name, figure in figures.items() if isinstance(figure, Symbol)}
+
+
+def _receptive_field(fields: Fields) -> dict[str, Any]:
+    return {
+        "size": [field and field.size for field in fields.values()],
+        "stride": [field and _number(field.stride) for field in fields.values()],
+        "offset": [field and _number(field.first) for field in fields.values()],
+    }
 
 
 def _tensor(value: Value) -> dict[str, Any]:
-    return {"name": value.name, "dtype": str(value.dtype), "shape": _shape(value.shape)}
+    return {"name": value.name, "dtype": str(value.dtype), "shape": _sizes(value.shape)}
 
 
-def _shape(shape: Shape | None) -> list[int | str] | None:
+def _sizes(shape: Shape | None) -> list[int | str] | None:
     return None if shape is None else [size if isinstance(size, int) else str(size) for size in shape]
-
-
-def _elements(value: Value) -> int | None:
-    return math.prod(value.shape) if isinstance(value.type, TensorType) and is_static(value.shape) else None
-
-
-def _bytes(value: Value) -> int | None:
-    return (count := _elements(value)) and count * value.dtype.itemsize
-
-
-def _total(numbers: Iterable[int | None]) -> int | None:
-    listed = list(numbers)
-    return None if None in listed else sum(number or 0 for number in listed)
 
 
 def _number(fraction: Fraction) -> float:

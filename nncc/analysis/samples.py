@@ -6,11 +6,12 @@ import numpy as np
 
 from nncc.errors import InputError, NnccError, quoted
 from nncc.interpreter import interpret
-from nncc.ir.dims import Dim, is_static
-from nncc.ir.graph import Graph, Value, subgraphs
+from nncc.ir.dims import UNKNOWN, Dim, is_static, value_at
+from nncc.ir.graph import Graph, Value
+from nncc.ir.input_shapes import typical_sizes
 from nncc.ir.layouts import channels_first, channels_last
 from nncc.ir.types import Array, TensorType, kind_of
-from nncc.passes.accepted_sizes import fits
+from nncc.passes.shape_inference import retype
 
 _SIZES = (64, 96, 128, 224, 256, 512, 32, 16, 8, 4, 3, 2, 1)
 
@@ -22,27 +23,40 @@ def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
             raise InputError(
                 f"input {quoted(value.name)} has no shape to make a sample of; give --input-shape, or an input file"
             )
-    batches = {value.shape[0] for value in graph.inputs if value.shape and len(value.shape) > 1}
+    if all(is_static(value.shape) for value in graph.inputs):
+        return _feeds(graph, [value.tensor for value in graph.inputs], seed)
+    candidates = [_types_at(graph, size) for size in _SIZES]
+    fitting = (_feeds(graph, types, seed) for types in candidates if _fits(graph, types))
+    running = (feeds for feeds in fitting if _subgraphs_accept(graph, feeds))
+    return next(running, None) or _feeds(graph, candidates[0], seed)
 
-    def shapes(size: int) -> list[list[int]]:
-        def fixed(dim: Dim) -> int:
-            return dim if isinstance(dim, int) else 1 if dim in batches else size
 
-        return [list(map(fixed, value.shape or ())) for value in graph.inputs]
+def _types_at(graph: Graph, size: int) -> list[TensorType]:
+    sizes = {name: 1 if typical == 1 else size for name, typical in typical_sizes(graph.inputs).items()}
 
-    def drawn(size: int) -> dict[str, Array]:
-        random, pairs = np.random.default_rng(abs(seed)), zip(graph.inputs, shapes(size), strict=True)
-        return {value.name: _drawn(random, value.tensor.with_shape(shape)) for value, shape in pairs}
+    def fixed(dim: Dim) -> int:
+        return size if dim is UNKNOWN else max(value_at(dim, sizes), 0)
 
-    is_fixed = all(is_static(value.shape) for value in graph.inputs)
-    accepted = (drawn(size) for size in _SIZES if is_fixed or fits(graph, shapes(size)))
-    return next((feeds for feeds in accepted if is_fixed or _subgraphs_accept(graph, feeds)), None) or drawn(_SIZES[0])
+    return [value.tensor.with_shape(map(fixed, value.shape or ())) for value in graph.inputs]
+
+
+def _fits(graph: Graph, types: Sequence[TensorType]) -> bool:
+    try:
+        retype(graph, types)
+    except NnccError:
+        return False
+    return True
+
+
+def _feeds(graph: Graph, types: Sequence[TensorType], seed: int) -> dict[str, Array]:
+    random = np.random.default_rng(abs(seed))
+    return {value.name: _drawn(random, type) for value, type in zip(graph.inputs, types, strict=True)}
 
 
 def _subgraphs_accept(graph: Graph, feeds: dict[str, Array]) -> bool:
     """Only a run shows whether the branches that it takes fit."""
     try:
-        if any(subgraphs(node.op) for node in graph.nodes):
+        if graph.has_subgraphs:
             interpret(graph, list(feeds.values()))
     except NnccError:
         return False
@@ -77,19 +91,19 @@ def fitted(feeds: dict[str, Array], inputs: Sequence[Value]) -> dict[str, Array]
         pairs = zip(array.shape, value.shape or (), strict=False)
         return all(size == dim for size, dim in pairs if isinstance(dim, int))
 
-    return {
-        v.name: next((moved for moved in layouts(a) if fits_input(moved, v)), a)
-        for a, v in zip(arrays, inputs, strict=True)
-    }
+    def arranged(array: Array, value: Value) -> Array:
+        return next((moved for moved in layouts(array) if fits_input(moved, value)), array)
+
+    return {value.name: arranged(array, value) for array, value in zip(arrays, inputs, strict=True)}
 
 
 def errors(a: Array, b: Array) -> Array:
     """Each element's difference. Equal infinities and NaNs agree; against anything else they are infinitely far."""
     a, b = a.astype(np.float64), b.astype(np.float64)
+    agree = (a == b) | (np.isnan(a) & np.isnan(b))
     with np.errstate(all="ignore"):
-        return np.where(
-            (a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
-        )
+        distances = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
+    return np.where(agree, 0, distances)
 
 
 def magnitude(array: Array) -> float:
@@ -101,8 +115,7 @@ def magnitude(array: Array) -> float:
 def aligned(a: Array, b: Array) -> Array | None:
     """`b` in the layout and shape in which it comes nearest to `a`, if it has one."""
     fitting = [moved.reshape(a.shape) for moved in layouts(b) if moved.squeeze().shape == a.squeeze().shape]
-    return (
-        fitting[0]
-        if len(fitting) == 1
-        else min(fitting, key=lambda moved: np.minimum(errors(a, moved), 1e30).sum(), default=None)
-    )
+    if len(fitting) == 1:
+        return fitting[0]
+    # One infinite error must not hide which layout has fewer of them.
+    return min(fitting, key=lambda moved: np.minimum(errors(a, moved), 1e30).sum(), default=None)

@@ -32,10 +32,8 @@ def command(
 
     graph = nncc.load(model, weights=weights, input_shapes=parse_shapes(input_shape))
     if dump_after or output is None:
-        print(optimize(graph, dump_after) if level or dump_after else graph)
+        print(optimize(graph, dump_after, for_export=output is not None) if level or dump_after else graph)
     if output is not None:
         largest = nncc.convert(graph, output, optimize=bool(level), verify=not no_verify)
-        complain(
-            f"wrote {output}; "
-            + ("not checked" if largest is None else f"checked: the largest difference is {largest:.3g}")
-        )
+        verdict = "not checked" if largest is None else f"checked: the largest difference is {largest:.3g}"
+        complain(f"wrote {output}; {verdict}")

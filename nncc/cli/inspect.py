@@ -1,8 +1,9 @@
 """`nncc inspect`."""
 
-import functools
 import json
+import re
 import string
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,19 @@ from nncc.cli.options import ModelArgument, ShapesOption, WeightsOption, complai
 from nncc.errors import printable
 
 _LONGEST_SIZE_NAME = 10
+_LONGEST_FORMULA = 200
+_HEADER = (
+    "layer",
+    "type",
+    "output shape",
+    "padding",
+    "parameters",
+    "FLOPs",
+    "memory",
+    "receptive field",
+    "stride",
+    "offset",
+)
 _TITLES = {"coreml": "Core ML, as nncc exports it", "tflite_delegate": "TFLite's Core ML delegate"}
 
 
@@ -42,70 +56,77 @@ def command(
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    from nncc.analysis.drawing import pads_text
-    from nncc.ir.dims import describe
-
-    aliases = _short_names(report)
-
-    def shortened(size: object) -> str:
-        return functools.reduce(lambda text, name: text.replace(name, aliases[name]), aliases, str(size))
-
-    def shape(sizes: list[Any] | None) -> str:
-        return (
-            describe(sizes)
-            if all(isinstance(size, int) for size in sizes or ())
-            else " x ".join(map(shortened, sizes or ()))
-        )
-
+    shortened = _shortening(report)
     for role in ("input", "output"):
         for tensor in report[f"{role}s"]:
-            print(printable(f"{role} {tensor['name']}: {tensor['dtype']} {shape(tensor['shape'])}"))
+            print(printable(f"{role} {tensor['name']}: {tensor['dtype']} {shortened(_shape(tensor['shape']))}"))
     print()
-    rows = [
-        [
-            row["name"],
-            row["type"],
-            shape(row["shape"]),
-            pads_text(row),
-            _count(row["parameters"]),
-            _count(row["flops"]),
-            _bytes(row["activation_bytes"]),
-            *(_field(row["receptive_field"], part) for part in ("size", "stride", "offset")),
-        ]
-        for row in report["layers"]
+    print_table(_HEADER, [_cells(row, shortened) for row in report["layers"]], right=(4, 5, 6))
+    print()
+    _print_totals(report, shortened)
+    _print_free_sizes(report, shortened)
+
+
+def _cells(row: dict[str, Any], shortened: Callable[[str], str]) -> list[str]:
+    from nncc.analysis.drawing import pads_text
+
+    return [
+        row["name"],
+        row["type"],
+        shortened(_shape(row["shape"])),
+        pads_text(row),
+        f"{row['parameters']:,}",
+        f"{row['flops']:,}",
+        _bytes(row["activation_bytes"]),
+        *(_field(row["receptive_field"], part) for part in ("size", "stride", "offset")),
     ]
-    header = (
-        "layer",
-        "type",
-        "output shape",
-        "padding",
-        "parameters",
-        "FLOPs",
-        "memory",
-        "receptive field",
-        "stride",
-        "offset",
-    )
-    print_table(header, rows, right=(4, 5, 6))
+
+
+def _print_totals(report: dict[str, Any], shortened: Callable[[str], str]) -> None:
     totals = report["totals"]
-    print(
-        f"\ntotal: {totals['layers']} layers,"
-        f" {_count(totals['parameters'])} parameters ({_bytes(totals['parameter_bytes'])}),",
-        end=" ",
-    )
-    print(f"{_count(totals['flops'])} FLOPs, {_bytes(totals['activation_bytes'])} of activations")
+    if report["sizes"]:
+        print(printable(f"pads, FLOPs and memory are for {shortened(_stated_sizes(report))}"))
+    parameters = f"{totals['parameters']:,} parameters ({_bytes(totals['parameter_bytes'])})"
+    costs = f"{totals['flops']:,} FLOPs, {_bytes(totals['activation_bytes'])} of activations"
+    print(f"total: {totals['layers']} layers, {parameters}, {costs}")
     print(f"peak activation memory: {_bytes(totals['peak_activation_bytes'])}")
+    formula = shortened(totals["formulas"].get("flops", ""))
+    if 0 < len(formula) <= _LONGEST_FORMULA:
+        print(printable(f"FLOPs as a formula: {formula}"))
+
+
+def _stated_sizes(report: dict[str, Any]) -> str:
+    sizes, from_data = report["sizes"], list(report["sizes_from_data"])
+    stated = [f"{name} = {sizes[name]}" for name in report["accepted_sizes"]]
+    if from_data:
+        stated.append(f"{sizes[from_data[0]]} for each size that depends on the data")
+    return ", ".join(stated) + ("; --input-shape gives other sizes" if report["accepted_sizes"] else "")
+
+
+def _print_free_sizes(report: dict[str, Any], shortened: Callable[[str], str]) -> None:
     for name, sizes in report["accepted_sizes"].items():
-        print(printable(f"accepted sizes of {f'{aliases[name]} = ' if name in aliases else ''}{name}: {sizes['text']}"))
-    if totals["flops"] is None and report["accepted_sizes"]:
-        print("? depends on the input's size; give one with --input-shape")
+        title = name if shortened(name) == name else f"{shortened(name)} = {name}"
+        print(printable(f"accepted sizes of {title}: {sizes['text']}"))
+    for condition in report["joint_conditions"]:
+        print(printable(f"the sizes must also meet: {shortened(condition)}"))
+    for name, place in report["sizes_from_data"].items():
+        print(printable(f"{name} depends on the data: it is axis {place['axis']} of {place['value']}"))
 
 
-def _short_names(report: dict[str, Any]) -> dict[str, str]:
-    """A letter for each free size whose name would make the table too wide. Longer names come first."""
+def _shortening(report: dict[str, Any]) -> Callable[[str], str]:
+    """Puts a letter in place of each free size whose name would make the table too wide."""
     long = [name for name in report["accepted_sizes"] if len(name) > _LONGEST_SIZE_NAME]
     letters = (letter for letter in string.ascii_uppercase if letter not in report["accepted_sizes"])
-    return dict(sorted(zip(long, letters, strict=False), key=lambda alias: -len(alias[0])))
+    aliases = dict(zip(long, letters, strict=False))
+    # One name may begin another, so the longer is tried first.
+    pattern = "|".join(map(re.escape, sorted(aliases, key=len, reverse=True)))
+    return lambda text: re.sub(pattern, lambda name: aliases[name[0]], text) if aliases else text
+
+
+def _shape(sizes: list[Any] | None) -> str:
+    from nncc.ir.dims import describe
+
+    return describe(sizes)
 
 
 def _print_support(title: str, support: dict[str, Any]) -> None:
@@ -118,13 +139,9 @@ def _print_support(title: str, support: dict[str, Any]) -> None:
         print(printable(f"  partition {number}, on {device}: {', '.join(partition['layers'])}"))
 
 
-def _count(number: int | None) -> str:
-    return "?" if number is None else f"{number:,}"
-
-
-def _bytes(number: int | None) -> str:
-    if number is None or number < 1024:
-        return "?" if number is None else f"{number} B"
+def _bytes(number: int) -> str:
+    if number < 1024:
+        return f"{number} B"
     power = min((number.bit_length() - 1) // 10, 3)
     return f"{number / 1024**power:.1f} {'KMG'[power - 1]}iB"
 
@@ -132,4 +149,5 @@ def _bytes(number: int | None) -> str:
 def _field(field: dict[str, list[float | None]] | None, part: str) -> str:
     if field is None or not any(field["size"]):
         return "all" if field and part == "size" else ""
-    return ("," if part == "offset" else "x").join("all" if number is None else f"{number:g}" for number in field[part])
+    separator = "," if part == "offset" else "x"
+    return separator.join("all" if number is None else f"{number:g}" for number in field[part])

@@ -13,12 +13,12 @@ from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.ops import Binary, PadMode, Pooling
 from nncc.ir.padding import Padding, Rounding, Window
 from nncc.ir.types import INT64, Array, lowest_finite
-from nncc.passes.cleanup import fold_constants, require_weights
+from nncc.passes.constants import fold_constants
 from nncc.passes.driver import Rewrite, Rewriter, apply_rewrites, rewrite
 
 
 def prepared(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
-    require_weights(graph)
+    graph.require_weights()
     return fold_constants(apply_rewrites(fold_constants(graph), rewrites))
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 
 from nncc.ir.builder import Builder
-from nncc.ir.dims import Symbol
 from nncc.ir.graph import Value
-from nncc.ir.input_shapes import InputShapes, override_shapes
+from nncc.ir.input_shapes import InputShapes, free_size, override_shapes
 from nncc.ir.types import Type
 
 __all__ = ["InputShapes", "declare_inputs", "free_size"]
@@ -16,8 +15,3 @@ def declare_inputs(
 ) -> dict[str, Value]:
     """Adds the model's inputs, in order, with the user's `input_shapes` in place of the declared ones."""
     return {name: builder.input(name, type) for name, type in override_shapes(declared, input_shapes).items()}
-
-
-def free_size(input_name: str, axis: int) -> Symbol:
-    """A name for a size that the file leaves free without naming it."""
-    return Symbol(f"{input_name}_{axis}")

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from nncc.errors import ShapeError
-from nncc.interpreter.evaluation import interpret
+from nncc.interpreter.evaluation import fold, interpret
 from nncc.interpreter.rules import Datum, computes, single
 from nncc.ir.dims import describe
-from nncc.ir.graph import Value
+from nncc.ir.graph import subgraphs
 from nncc.ir.ops import Fail, If, Loop
-from nncc.ir.types import Array
+from nncc.ir.rebuild import typed_for
+from nncc.ir.types import Array, TensorType, Type
 
 
 @computes(If)
@@ -36,13 +37,26 @@ def repeat(op: Loop, body: Callable[[Sequence[Datum]], list[Any]], *operands: An
         condition, *results = body([np.array(trip, trips.dtype), np.array(True), *carried, *captured])
         carried = results[: op.carried]
         history.append(results[op.carried :])
-    stacked = enumerate(op.body.outputs[1 + op.carried :])
-    return (*carried, *(_stack(value, [results[index] for results in history]) for index, value in stacked))
+    if not history:
+        return (*carried, *_empty_stacks(op, operands))
+    return (*carried, *map(_stack, zip(*history, strict=True)))
 
 
-def _stack(value: Value, items: list[Array]) -> Array:
-    if not items:
-        return np.zeros([0, *(dim if isinstance(dim, int) else 0 for dim in value.shape or ())], value.dtype)
+def _empty_stacks(op: Loop, operands: Sequence[Any]) -> list[Array]:
+    """No trip has shown the shapes, so they are what the body's type rules give."""
+    trips, condition, *values = operands
+    types: list[Type] = [TensorType.of(np.asarray(trips)), TensorType.of(np.asarray(condition))]
+    for value, declared in zip(values, op.body.inputs[2:], strict=True):
+        is_tensor = isinstance(declared.type, TensorType)
+        types.append(TensorType.of(np.asarray(value)) if is_tensor else declared.type)
+    body = subgraphs(typed_for(op, types, fold))["body"]
+    return [
+        np.zeros([0, *(size if isinstance(size, int) else 0 for size in value.shape or ())], value.dtype)
+        for value in body.outputs[1 + op.carried :]
+    ]
+
+
+def _stack(items: Sequence[Array]) -> Array:
     if len(shapes := {item.shape for item in items}) > 1:
         raise ShapeError(f"the trips give results of different shapes: {', '.join(map(describe, shapes))}")
     return np.stack(items)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -13,16 +11,17 @@ import numpy as np
 from nncc import limits
 from nncc.errors import ModelError, ShapeError, located, quoted
 from nncc.ir.dims import describe, is_static
-from nncc.ir.graph import Graph, Node, Origin, Value
-from nncc.ir.op import Op, resolve
+from nncc.ir.graph import Graph, Node, Origin, Value, subgraphs
+from nncc.ir.inference import Fold, Inference
+from nncc.ir.names import Names
+from nncc.ir.op import Op
 from nncc.ir.ops import Binary, Cast, Compare, Identity, Select
-from nncc.ir.types import INT64, MAX_CONTENTS, Array, DType, TensorType, Type, kind_of
+from nncc.ir.types import INT64, Array, DType, TensorType, Type, exact_array
+
+__all__ = ["Builder", "Fold", "Operand"]
 
 Operand: TypeAlias = Value | Array | float | Sequence[int]
 """A number takes the element type of the values beside it in an elementwise op. Lists of ints are int64."""
-
-Fold: TypeAlias = Callable[[Op, Sequence[Array], Sequence[Type]], Sequence[Array] | None]
-"""Computes a node from constant operands, given its result types, or declines."""
 
 
 class Builder:
@@ -33,10 +32,9 @@ class Builder:
         self.nodes: list[Node] = []
         self.origin: Origin | None = None
         self.pinned = False
-        self._taken = set(reserved)
-        self._counters: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self._names = Names(reserved)
         self._unnamed: set[Value] = set()
-        self._worked_out: dict[Hashable, tuple[Op, list[tuple[Type, Array | None]], Sequence[Value]]] = {}
+        self._inference = Inference(fold)
 
     @contextmanager
     def layer(self, origin: Origin | None) -> Iterator[None]:
@@ -51,7 +49,7 @@ class Builder:
     def input(self, name: str, type: Type) -> Value:
         if isinstance(type, TensorType):
             type.check_limits(f"input {quoted(name)}")
-        self._taken.add(name)
+        self._names.take(name)
         self.inputs.append(Value(name, type))
         return self.inputs[-1]
 
@@ -62,7 +60,7 @@ class Builder:
             array = array.view()
             array.flags.writeable = False
         value = Value(name or self.fresh_name(), TensorType.of(array), data=array)
-        self._taken.add(value.name)
+        self._names.take(value.name)
         if not name:
             self._unnamed.add(value)
         return value
@@ -82,6 +80,8 @@ class Builder:
     def append(self, node: Node) -> None:
         self.nodes.append(node)
         limits.NODES.check(len(self.nodes), "the graph")
+        for subgraph in subgraphs(node.op).values():
+            self.pinned |= subgraph.pinned
 
     def add(self, a: Operand, b: Operand) -> Value:
         return self.apply(Binary.ADD, a, b)
@@ -122,60 +122,20 @@ class Builder:
         """Names a value that this builder made, unless it has been named before."""
         if value in self._unnamed:
             self._unnamed.remove(value)
-            self._taken.add(name)
+            self._names.take(name)
             value.name = name
 
     def fresh_name(self, stem: str = "") -> str:
-        if stem and stem not in self._taken:
-            name = stem
-        else:
-            stem = stem or (self.origin.name if self.origin else "t")
-            name = next(name for number in self._counters[stem] if (name := f"{stem}.{number}") not in self._taken)
-        self._taken.add(name)
-        return name
+        if stem:
+            return self._names.fresh(stem)
+        return self._names.numbered(self.origin.name if self.origin else "t")
 
     def make_node(self, op: Op, inputs: Sequence[Value], origin: Origin | None) -> Node:
         """A typed node that is not yet in the graph, with nameless results."""
-        # Networks repeat their layers and their shape arithmetic, so most nodes have been worked out before.
-        is_folded = all(value.data is not None for value in inputs)
-        key = (op, *[_signature(value, is_folded) for value in inputs])
-        known = self._worked_out.get(key)
-        op, results, _ = known or self._worked_out.setdefault(
-            key, (*self._work_out(op, inputs), inputs if is_folded else ())
-        )
-        node = Node(op, tuple(inputs), (), origin)
+        filled, results = self._inference.results(op, inputs)
+        node = Node(filled, tuple(inputs), (), origin)
         node.outputs = tuple([Value("", type, node, data) for type, data in results])
         return node
-
-    def _work_out(self, op: Op, inputs: Sequence[Value]) -> tuple[Op, list[tuple[Type, Array | None]]]:
-        op, types = resolve(op, [value.type for value in inputs])
-        arrays = [value.data for value in inputs if value.data is not None]
-        folded = self.fold(op, arrays, types) if self.fold and inputs and len(arrays) == len(inputs) else None
-        if folded is None:
-            return op, [(type, _stated_data(type)) for type in types]
-        return op, [(TensorType.of(array), array) for array in folded]
-
-    def copy_node(self, node: Node, inputs: Sequence[Value]) -> Node:
-        """`node` on other operands, typed anew and not yet in the graph."""
-        with located(node.place):
-            copy = self.make_node(node.op, inputs, node.origin)
-        for old, new in zip(node.outputs, copy.outputs, strict=True):
-            new.name = old.name
-        return copy
-
-    def inline(self, graph: Graph, operands: Sequence[Value]) -> list[Value]:
-        """Adds the nodes of another graph, reading `operands` for its inputs, and gives its outputs."""
-        values = dict(zip(graph.inputs, operands, strict=True))
-        for value in graph.values():
-            if value.is_constant and value.data is not None:
-                values[value] = self.constant(value.data, name=self.fresh_name(value.name))
-        for node in graph.nodes:
-            copy = self.copy_node(node, [values[value] for value in node.inputs])
-            for value in copy.outputs:
-                value.name = self.fresh_name(value.name)
-            self.append(copy)
-            values.update(zip(node.outputs, copy.outputs, strict=True))
-        return [values[value] for value in graph.outputs]
 
     def finish(self, outputs: Mapping[str, Value] | Iterable[Value], source: str = "") -> Graph:
         """The graph. In a mapping, each output takes its key as its name."""
@@ -187,42 +147,17 @@ class Builder:
         return Graph(tuple(self.inputs), tuple(self.nodes), results, self.pinned, source)
 
     def _as_values(self, op: Op, operands: Sequence[Operand]) -> list[Value]:
-        number_dtype: DType = INT64
-        if isinstance(op, Binary | Compare | Select):
-            peers = operands[1:] if isinstance(op, Select) else operands
-            number_dtype = next((peer.dtype for peer in peers if isinstance(peer, Value | np.ndarray)), INT64)
-        values = []
-        for operand in operands:
-            if not isinstance(operand, Value):
-                is_number = isinstance(operand, int | float)
-                dtype = operand.dtype if isinstance(operand, np.ndarray) else number_dtype if is_number else INT64
-                operand = self.constant(_exactly(operand, dtype))
-            values.append(operand)
-        return values
+        return [
+            operand if isinstance(operand, Value) else self.constant(_as_array(operand, op, operands))
+            for operand in operands
+        ]
 
 
-def _signature(value: Value, is_folded: bool) -> Hashable:
-    """All of an operand that a node's results can depend on. A large array is known by its identity."""
-    type, data = value.type, value.data
-    if not isinstance(type, TensorType):
-        return type
-    if is_folded and data is not None:
-        return type.dtype, type.shape, data.tobytes() if data.size <= MAX_CONTENTS else id(data)
-    return type.dtype, type.shape, type.contents
-
-
-def _exactly(operand: Array | float | Sequence[int], dtype: DType) -> Array:
-    if isinstance(operand, float) and kind_of(dtype) != "f" and not operand.is_integer():
-        raise ShapeError(f"the number {operand} needs operands that hold floats, not {dtype}")
-    try:
-        with np.errstate(over="ignore"):
-            return np.asarray(operand, dtype)
-    except OverflowError:
-        raise ShapeError(f"{operand} does not fit in {dtype}") from None
-
-
-def _stated_data(type: Type) -> Array | None:
-    """The elements of an integer result whose type rule has worked them all out."""
-    if isinstance(type, TensorType) and kind_of(type.dtype) == "i" and is_static(type.contents):
-        return _exactly(type.contents, type.dtype).reshape(type.sizes)
-    return None
+def _as_array(operand: Array | float | Sequence[int], op: Op, operands: Sequence[Operand]) -> Array:
+    if isinstance(operand, np.ndarray):
+        return operand
+    if not (isinstance(operand, int | float) and isinstance(op, Binary | Compare | Select)):
+        return exact_array(operand, INT64)
+    peers = operands[1:] if isinstance(op, Select) else operands
+    dtypes = (peer.dtype for peer in peers if isinstance(peer, Value | np.ndarray))
+    return exact_array(operand, next(dtypes, INT64))

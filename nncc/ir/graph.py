@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nncc.errors import ShapeError, quoted
+from nncc.errors import ModelError, ShapeError, quoted
 from nncc.ir.dims import Shape
 from nncc.ir.op import Op
 from nncc.ir.spelling import spelt_name
@@ -107,6 +108,14 @@ class Graph:
         """Whether no placeholder stands for a parameter, here or in a subgraph."""
         inner = (held for node in self.nodes for held in subgraphs(node.op).values())
         return not any(node.op.lacks_values for node in self.nodes) and all(held.has_weights for held in inner)
+
+    @functools.cached_property
+    def has_subgraphs(self) -> bool:
+        return any(subgraphs(node.op) for node in self.nodes)
+
+    def require_weights(self) -> None:
+        if not self.has_weights:
+            raise ModelError("the model has no weights; name its .caffemodel file with --weights (weights= in Python)")
 
     def values(self) -> Iterator[Value]:
         """Every value once, in order of first appearance."""

@@ -1,12 +1,14 @@
-"""The `input_shapes` option, which overrides what a model declares."""
+"""The sizes of a model's inputs: the `input_shapes` option that overrides them, and the names of the free ones."""
 
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from nncc.errors import InputError, quoted, suggestion
-from nncc.ir.dims import UNKNOWN, Dim, Symbol, describe
-from nncc.ir.types import TensorType, Type
+from nncc.ir.dims import UNKNOWN, Dim, Symbol, describe, exactly, named, usually
+from nncc.ir.graph import Value
+from nncc.ir.guards import TYPICAL_SIZE
+from nncc.ir.types import TensorType, Type, with_usual_sizes
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
 """Sizes by input name; "" stands for the only input. A name or None in place of a size leaves it free."""
@@ -19,7 +21,47 @@ def override_shapes(declared: Mapping[str, Type], input_shapes: InputShapes | No
     for key, sizes in (input_shapes or {}).items():
         name = _input_named(str(key), list(declared))
         types[name] = _resized(name, declared[name], sizes)
-    return types
+    free = FreeSizes()
+    return {name: free.declare(name, type) for name, type in types.items()}
+
+
+class FreeSizes:
+    """Makes each name stand for one axis of one input: the first that has it.
+
+    Files often give one name to sizes that differ in use, so any other axis only usually has that size.
+    """
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def declare(self, input_name: str, type: Type) -> Type:
+        if not isinstance(type, TensorType):
+            return with_usual_sizes(type)  # the items of a sequence may differ
+        if type.shape is None:
+            return type
+        sizes = [free_size(input_name, axis) if size is UNKNOWN else size for axis, size in enumerate(type.shape)]
+        return type.with_shape(map(self._claimed, sizes))
+
+    def _claimed(self, size: Dim) -> Dim:
+        if not isinstance(size, Symbol):
+            return size
+        if size.name is None or size.name in self._taken:
+            return usually(size)
+        self._taken.add(size.name)
+        return exactly(size)
+
+
+def free_size(input_name: str, axis: int) -> Symbol:
+    """A name for a size that is left free without one."""
+    return named(f"{input_name}_{axis}")
+
+
+def typical_sizes(inputs: Sequence[Value]) -> dict[str, int]:
+    """For each free size of the inputs, in order: 1 if it is a batch size, and else a middling one."""
+    shapes = [value.shape for value in inputs if value.shape]
+    batches = {shape[0].name for shape in shapes if len(shape) > 1 and isinstance(shape[0], Symbol)}
+    names = (name for shape in shapes for size in shape if isinstance(size, Symbol) for name in sorted(size.names))
+    return {name: 1 if name in batches else TYPICAL_SIZE for name in names}
 
 
 def _input_named(key: str, names: list[str]) -> str:
@@ -58,7 +100,7 @@ def _size(given: Any) -> Dim:
     if isinstance(given, Symbol):
         return given
     if isinstance(given, str) and given.isidentifier():
-        return Symbol(given)
+        return named(given)
     if operator.index(given) < 1:
         raise ValueError
     return operator.index(given)

@@ -49,9 +49,7 @@ class Op:
 
 def resolve(op: Op, operands: Sequence[Type]) -> tuple[Op, tuple[Type, ...]]:
     """Applies an op's type rule: the op with its pads filled, and its result types."""
-    least, most = _operand_counts(type(op).infer)
-    if not least <= len(operands) <= most:
-        raise ShapeError(f"{op.mnemonic} cannot take {len(operands)} operands")
+    check_operand_count(op, len(operands))
     if op.takes_only_tensors and not all(isinstance(operand, TensorType) for operand in operands):
         raise ShapeError(f"{op.mnemonic} takes tensors, not sequences or optionals")
     inferred = op.infer(*operands)
@@ -60,6 +58,12 @@ def resolve(op: Op, operands: Sequence[Type]) -> tuple[Op, tuple[Type, ...]]:
         if isinstance(result, TensorType):
             result.check_limits("the result")
     return op.filled(*operands), results
+
+
+def check_operand_count(op: Op, count: int) -> None:
+    least, most = _operand_counts(type(op).infer)
+    if not least <= count <= most:
+        raise ShapeError(f"{op.mnemonic} cannot take {count} operands")
 
 
 def mnemonic_of(op_class: type[Op]) -> str:

@@ -6,12 +6,15 @@ import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import TypeAlias, cast, overload
 
 from nncc.errors import ShapeError
-from nncc.ir.dims import Dim, Shape, ceil_div, describe
+from nncc.ir.dims import UNKNOWN, Dim, Shape, at_least, ceil_div, chosen, describe, is_static, most, simplified
+from nncc.ir.guards import is_negative, require
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
+FreePads: TypeAlias = tuple[tuple[Dim, Dim], ...]
+"""Same pads are formulas where a size is free."""
 
 
 class Padding(enum.Enum):
@@ -26,8 +29,12 @@ class Padding(enum.Enum):
     def is_same(self) -> bool:
         return self in (Padding.SAME, Padding.SAME_LOWER)
 
-    def split(self, total: int) -> tuple[int, int]:
-        half = total // 2
+    @overload
+    def split(self, total: int) -> tuple[int, int]: ...
+    @overload
+    def split(self, total: Dim) -> tuple[Dim, Dim]: ...
+    def split(self, total: Dim) -> tuple[Dim, Dim]:
+        half = simplified(total // 2)
         return (half, total - half) if self is Padding.SAME else (total - half, half)
 
 
@@ -48,7 +55,7 @@ class Window:
     dilations: tuple[int, ...] = ()
     rounding: Rounding = Rounding.FLOOR
     padding: Padding = Padding.VALID
-    pads: Pads | None = None
+    pads: FreePads | None = None
 
     def __post_init__(self) -> None:
         if not self.kernel:
@@ -59,10 +66,11 @@ class Window:
                 raise ShapeError(f"{name} {list(values)} must be {self.rank} numbers, each at least 1")
             object.__setattr__(self, name, tuple(values))
         if self.padding is Padding.CUSTOM:
-            if self.pads is None or len(self.pads) != self.rank:
+            pads = self.fixed_pads
+            if pads is None or len(pads) != self.rank:
                 raise ShapeError(f"custom padding needs {self.rank} pairs of pads, but has {self.pads}")
-            if min(map(min, self.pads)) < 0:
-                raise ShapeError(f"pads {list(self.pads)} must not be negative; crop with a Pad or a Slice instead")
+            if min(map(min, pads)) < 0:
+                raise ShapeError(f"pads {list(pads)} must not be negative; crop with a Pad or a Slice instead")
 
     @property
     def rank(self) -> int:
@@ -80,7 +88,7 @@ class Window:
     @property
     def fixed_pads(self) -> Pads | None:
         """The pads, unless they depend on a free size."""
-        return self.pads
+        return cast(Pads, self.pads) if self.pads and all(map(is_static, self.pads)) else None
 
     @property
     def filled_pads(self) -> Pads:
@@ -93,38 +101,39 @@ class Window:
         """This window with the pads that an input of these spatial sizes gets."""
         if not self.padding.is_same:
             return self._with_stated_pads()
-        totals: list[Dim] = []
-        for size, span, stride in zip(sizes, self.spans, self.strides, strict=True):
-            totals.append(span - 1 if stride == 1 else (ceil_div(size, stride) - 1) * stride + span - size)
-        return self._with_same_pads(totals)
+        return self._with_same_pads(list(map(_same_total, sizes, self.spans, self.strides)))
 
     def output_sizes(self, sizes: Shape, *, clip: bool = False) -> Shape:
         """With `clip`, as in pools, a window may be a little larger than the whole padded input."""
         if self.padding.is_same:
             return tuple(map(ceil_div, sizes, self.strides))
         pads = self._with_stated_pads().filled_pads
+
+        def too_small() -> str:
+            return (
+                f"the kernel covers {describe(self.spans)} cells, more than the input's {describe(sizes)}"
+                f" with pads {list(pads)}; use a larger input"
+            )
+
         counts = []
         for size, span, stride, (before, after) in zip(sizes, self.spans, self.strides, pads, strict=True):
             slack = size + before + after - span
-            if isinstance(slack, int) and slack < (-stride if clip else 0):
-                raise ShapeError(
-                    f"the kernel covers {describe(self.spans)} cells, more than the input's {describe(sizes)}"
-                    f" with pads {list(pads)}; use a larger input"
-                )
-            counts.append(self._count_windows(size + before, slack, stride))
+            require(at_least(slack, -stride if clip else 0), too_small)
+            counts.append(self._count_windows(slack, stride, span - after, clip=clip))
         return tuple(counts)
 
-    def _count_windows(self, input_end: Dim, slack: Dim, stride: int) -> Dim:
-        if self.rounding is Rounding.FLOOR and not (isinstance(slack, int) and slack < 0):
-            return slack // stride + 1
-        overhanging = ceil_div(slack, stride) + 1
-        if self.rounding is not Rounding.CEIL:
-            return overhanging
-        if isinstance(overhanging, int) and isinstance(input_end, int):
-            return overhanging - 1 if (overhanging - 1) * stride >= input_end else overhanging
-        # The same rule without comparing sizes: their difference is a number even when they are symbols.
-        beyond = slack + stride - input_end
-        return ceil_div(input_end, stride) if isinstance(beyond, int) and 0 < beyond <= stride else overhanging
+    def _count_windows(self, slack: Dim, stride: int, inside: int, *, clip: bool) -> Dim:
+        """`inside` is how many cells of a window that ends with the padding come before the input's end."""
+        if self.rounding is Rounding.CEIL:
+            # The last window starts beyond the input just where it overhangs by `inside` cells or more.
+            overhang = min(max(inside - 1, -1), stride - 1)
+            return (slack + overhang) // stride + 1
+        rounded_up = ceil_div(slack, stride) + 1
+        if self.rounding is Rounding.CEIL_ALWAYS:
+            return rounded_up
+        rounded_down = slack // stride + 1
+        # With a stride of 1 both are the same, and the sign need not be asked.
+        return chosen(is_negative(slack), rounded_up, rounded_down) if clip and stride > 1 else rounded_down
 
     def reach(self, outputs: Sequence[int]) -> tuple[int, ...]:
         """How many cells of the padded input, overhang included, this many windows cover."""
@@ -136,34 +145,42 @@ class Window:
 
     def _with_same_pads(self, totals: Sequence[Dim]) -> Window:
         # A stride longer than the window can leave the last cells unread, which must not become a crop.
-        pads = tuple(self.padding.split(max(0, total)) for total in totals if isinstance(total, int))
-        return replace(self, pads=pads if len(pads) == self.rank else None)
+        return self._with_pads([self.padding.split(most(total, 0)) for total in totals])
+
+    def _with_pads(self, pads: Sequence[tuple[Dim, Dim]]) -> Window:
+        return replace(self, pads=None if any(UNKNOWN in pair for pair in pads) else tuple(pads))
 
     def transposed(self, sizes: Shape, extra: Sequence[int], wanted: Sequence[int] | None) -> tuple[Window, Shape]:
         """The filled window and the output sizes of a transposed convolution, whose pads crop the output.
 
         `extra` lengthens the end. Same padding crops to `wanted`, or else to size * stride.
         """
-        geometry = list(zip(sizes, self.strides, self.spans, extra, strict=True))
-        full = [(size - 1) * stride + span + more for size, stride, span, more in geometry]
-        if not self.padding.is_same:
-            window = self._with_stated_pads()
-        elif wanted is None:
-            window = self._with_same_pads([span + more - stride for _, stride, span, more in geometry])
-        else:
+        surpluses = [span + more - stride for span, more, stride in zip(self.spans, extra, self.strides, strict=True)]
+        full = [size * stride + surplus for size, stride, surplus in zip(sizes, self.strides, surpluses, strict=True)]
+        if wanted is not None:
             return self._cropping(full, wanted), tuple(wanted)
-        cropped = tuple(size - before - after for size, (before, after) in zip(full, window.filled_pads, strict=True))
-        if any(isinstance(size, int) and size < 1 for size in cropped):
-            raise ShapeError(f"pads {list(window.filled_pads)} crop all of the {describe(full)} output")
+        window = self._with_same_pads(surpluses) if self.padding.is_same else self._with_stated_pads()
+        pads = window.filled_pads
+        cropped = tuple(size - sum(pair) for size, pair in zip(full, pads, strict=True))
+        for size in cropped:
+            require(at_least(size, 1), lambda: f"pads {list(pads)} crop all of the {describe(full)} output")
         return window, cropped
 
     def _cropping(self, full: Sequence[Dim], wanted: Sequence[int]) -> Window:
+        def too_large() -> str:
+            return f"output_shape {list(wanted)} is a stride or more above the full {describe(full)}"
+
         pads = []
         for size, target, stride in zip(full, wanted, self.strides, strict=True):
             total = size - target
-            if not isinstance(total, int):
-                return replace(self, pads=None)
-            if total <= -stride:
-                raise ShapeError(f"output_shape {list(wanted)} is a stride or more above the full {describe(full)}")
-            pads.append(self.padding.split(total) if total >= 0 else (0, total))
-        return replace(self, pads=tuple(pads))
+            require(at_least(total, 1 - stride), too_large)
+            # What is missing is added at the end.
+            before, _ = self.padding.split(most(total, 0))
+            pads.append((before, total - before))
+        return self._with_pads(pads)
+
+
+def _same_total(size: Dim, span: int, stride: int) -> Dim:
+    """How far the last of ceil(size / stride) windows reaches beyond the input."""
+    # With a stride of 1 that holds even for a size of which nothing is known.
+    return span - 1 if stride == 1 else (ceil_div(size, stride) - 1) * stride + span - size

@@ -5,9 +5,10 @@ from typing import Any, TypeAlias
 
 from nncc.ir import compose
 from nncc.ir.builder import Builder
-from nncc.ir.graph import Value
+from nncc.ir.graph import Graph, Value
 from nncc.ir.ops import Gather, Loop
-from nncc.ir.types import BOOL, OptionalType, TensorType, Type, either, without_contents
+from nncc.ir.ops.control import settled
+from nncc.ir.types import BOOL, TensorType, Type
 
 
 class Body(Builder):
@@ -17,14 +18,15 @@ class Body(Builder):
         super().__init__(outer.fold, reserved)
         self.origin, self._outer = outer.origin, outer
         self.captured: dict[Value, Value] = {}
-        # The subgraph is typed for the sizes that the outer graph has now.
-        outer.pinned = True
 
     def capture(self, value: Value) -> Value:
         if value not in self.captured:
             name = self.fresh_name(value.name)
-            data, type = value.data, without_contents(value.type)
-            self.captured[value] = self.input(name, type) if data is None else self.constant(data, name=name)
+            if value.data is None:
+                self.captured[value] = self.input(name, value.type)
+            else:
+                self.captured[value] = self.constant(value.data, name=name)
+                self.pinned |= not value.is_constant  # it may have been worked out from an input's sizes
         return self.captured[value]
 
     def reach(self, value: Value, owner: Builder) -> Value:
@@ -49,19 +51,16 @@ Trip: TypeAlias = Callable[[Body, Value, Value, Sequence[Value]], tuple[Value, S
 def loop(
     b: Builder, trip: Trip, trips: Value, going: Value, carried: Sequence[Value], reserved: Sequence[str] = ()
 ) -> tuple[Value, ...]:
-    """Builds the body again, for looser types, until they hold on every trip."""
-    types = [without_contents(value.type) for value in carried]
-    while True:
+    def attempt(states: Sequence[Type]) -> tuple[tuple[Body, Graph], list[Type]]:
         body = Body(b, reserved)
         counter = body.input(body.fresh_name("trip"), trips.tensor.with_shape(()))
         condition = body.input(body.fresh_name("going"), TensorType(BOOL, ()))
-        before = [body.input(body.fresh_name("state"), type) for type in types]
+        before = [body.input(body.fresh_name("state"), type) for type in states]
         again, after, results = trip(body, counter, condition, before)
-        looser = [_loosened(type, value.type) for type, value in zip(types, after, strict=True)]
-        if looser == types:
-            op = Loop(body.finish([again, *after, *results]), len(carried))
-            return b.apply_many(op, trips, going, *carried, *body.operands)
-        types = looser
+        return (body, body.finish([again, *after, *results])), [value.type for value in after]
+
+    body, graph = settled([value.type for value in carried], attempt)
+    return b.apply_many(Loop(graph, len(carried)), trips, going, *carried, *body.operands)
 
 
 def scan(
@@ -75,9 +74,3 @@ def scan(
 
     trips = compose.scalar(b, compose.size(b, sequences[0], 0))
     return loop(b, trip, trips, b.constant(True, BOOL), states, reserved)
-
-
-def _loosened(declared: Type, later: Type) -> Type:
-    if isinstance(declared, OptionalType) and not isinstance(later, OptionalType):
-        later = OptionalType(later)
-    return either(declared, later)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nncc import limits
 from nncc.errors import ShapeError
-from nncc.ir.dims import UNKNOWN, Dim, Shape, describe, is_static, shapes_differ, spelt
+from nncc.ir.dims import UNKNOWN, Dim, Shape, describe, either_size, is_static, shapes_differ, spelt, usually
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -42,11 +42,22 @@ def lowest_finite(dtype: DType) -> Array:
     return np.asarray(ml_dtypes.finfo(dtype).min if kind_of(dtype) == "f" else np.iinfo(dtype).min, dtype)
 
 
+def exact_array(numbers: float | Sequence[int], dtype: DType) -> Array:
+    """Refuses what an integer type cannot hold."""
+    if isinstance(numbers, float) and kind_of(dtype) != "f" and not numbers.is_integer():
+        raise ShapeError(f"the number {numbers} needs operands that hold floats, not {dtype}")
+    try:
+        with np.errstate(over="ignore"):
+            return np.asarray(numbers, dtype)
+    except OverflowError:
+        raise ShapeError(f"{numbers} does not fit in {dtype}") from None
+
+
 @dataclass(frozen=True)
 class TensorType:
     """`shape` is None if even the rank is unknown.
 
-    A small scalar or vector may carry its `contents`, so that shapes computed by the model itself can be inferred.
+    A small tensor may carry its `contents`, flattened, so that the shapes that a model computes can be inferred.
     """
 
     dtype: DType
@@ -55,8 +66,10 @@ class TensorType:
 
     @staticmethod
     def of(array: Array, max_contents: float = MAX_CONTENTS) -> TensorType:
-        small = array.ndim <= 1 and array.size <= max_contents
-        return TensorType(array.dtype, array.shape, tuple(array.ravel().tolist()) if small else None)
+        is_weight = array.ndim > 1 and kind_of(array.dtype) == "f"
+        if is_weight or array.size > max_contents:
+            return TensorType(array.dtype, array.shape)
+        return TensorType(array.dtype, array.shape, tuple(array.ravel().tolist()))
 
     @property
     def rank(self) -> int | None:
@@ -71,6 +84,16 @@ class TensorType:
     @property
     def nbytes(self) -> int:
         return math.prod(self.sizes) * self.dtype.itemsize
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it can carry contents."""
+        return is_static(self.shape) and math.prod(self.shape) <= MAX_CONTENTS
+
+    @property
+    def single(self) -> Any:
+        """What is known of the element of a scalar."""
+        return self.contents[0] if self.contents else UNKNOWN
 
     def check_limits(self, role: str) -> None:
         """Refuses a tensor that is too large, before anything of its size is allocated."""
@@ -98,13 +121,11 @@ class TensorType:
     def entries(self, role: str) -> Shape | None:
         """What is known of the numbers in an integer list operand; None if not even their count."""
         self.require("i", role)
-        if self.contents is not None:
-            return self.contents
         if self.shape is not None and len(self.shape) > 1:
             raise ShapeError(f"{role} must be a list, but its shape is {describe(self.shape)}")
-        if is_static(self.shape) and math.prod(self.shape) <= MAX_CONTENTS:
-            return (UNKNOWN,) * math.prod(self.shape)
-        return None
+        if self.contents is not None:
+            return self.contents
+        return (UNKNOWN,) * math.prod(self.sizes) if self.is_small else None
 
     def numbers(self, role: str) -> tuple[int, ...] | None:
         """The numbers in an integer list operand, if all are known."""
@@ -154,20 +175,32 @@ def contradicts(stated: Type, actual: Type) -> bool:
 
 
 def without_contents(type: Type) -> Type:
-    return type.with_shape(type.shape) if isinstance(type, TensorType) else type
+    return with_sizes(type, lambda size: size)
 
 
-def either(a: Type, b: Type) -> Type:
+def either(a: Type, b: Type, merge: Callable[[Dim, Dim], Dim] = either_size) -> Type:
     """The type of a value that has one of two types."""
     if isinstance(a, TensorType) and isinstance(b, TensorType):
         if a.shape is None or b.shape is None or a.rank != b.rank:
             return TensorType(common_dtype(a, b), None)
-        shape = tuple(x if x == y else UNKNOWN for x, y in zip(a.shape, b.shape, strict=True))
-        return TensorType(common_dtype(a, b), shape)
+        return TensorType(common_dtype(a, b), tuple(map(merge, a.shape, b.shape)))
     if isinstance(a, TensorType) or isinstance(b, TensorType) or type(a) is not type(b):
         raise ShapeError("a value cannot be a tensor, a sequence or an optional by turns")
-    element: Any = either(a.element, b.element)
+    element: Any = either(a.element, b.element, merge)
     return type(a)(element)
+
+
+def with_sizes(type: Type, change: Callable[[Dim], Dim]) -> Type:
+    """The type with each size changed, also inside a sequence or an optional."""
+    if isinstance(type, TensorType):
+        return type.with_shape(type.shape and map(change, type.shape))
+    element: Any = with_sizes(type.element, change)
+    return replace(type, element=element)
+
+
+def with_usual_sizes(type: Type) -> Type:
+    """The type with none of its formulas exact."""
+    return with_sizes(type, lambda size: size if isinstance(size, int) else usually(size))
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -188,19 +221,3 @@ def common_dtype(*operands: TensorType | None) -> DType:
     if len(dtypes) != 1:
         raise ShapeError(f"the operands must have one element type, but have {' and '.join(map(str, dtypes))}")
     return dtypes[0]
-
-
-def broadcast_shapes(*shapes: Shape | None) -> Shape | None:
-    """NumPy's rule. Two different symbols give unknown, as either may turn out to be 1."""
-    known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes):
-        return None
-    rank = max(map(len, known))
-    result: list[Dim] = []
-    for dims in zip(*((1,) * (rank - len(shape)) + shape for shape in known), strict=True):
-        stretched = {dim for dim in dims if dim != 1}
-        numbers = {dim for dim in stretched if isinstance(dim, int)}
-        if len(numbers) > 1:
-            raise ShapeError(f"the shapes {' and '.join(map(describe, known))} do not broadcast")
-        result.append(numbers.pop() if numbers else UNKNOWN if len(stretched) > 1 else next(iter(stretched), 1))
-    return tuple(result)

@@ -41,5 +41,6 @@ def _verify_node(node: Node) -> None:
     for value, inferred in zip(node.outputs, types, strict=True):
         if value.producer is not node:
             raise ModelError(f"{quoted(value.name)} does not point back at its node")
-        if contradicts(value.type, inferred):
+        # A result that was worked out may have sizes that its rule cannot know.
+        if value.type != inferred if value.data is None else contradicts(value.type, inferred):
             raise ModelError(f"the type of {value!r} does not follow from the operands")

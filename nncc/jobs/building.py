@@ -16,7 +16,7 @@ from nncc.ir.ops import Identity
 from nncc.native.ahead_of_time import build_object
 from nncc.native.target import named
 from nncc.passes import optimize
-from nncc.passes.cleanup import needed_nodes, require_weights
+from nncc.passes.dead_code import needed_nodes
 from nncc.runtime.specialize import specialize
 
 
@@ -32,7 +32,7 @@ def build(
     """Writes `NAME.o` and `NAME.h`, and gives their paths."""
     processor, graph = named(target), load(source, weights=weights, input_shapes=input_shapes)
     with located(graph.source):
-        require_weights(graph)
+        graph.require_weights()
         require_fixed_sizes(graph, "an object file")
         code, header = build_object(_straight_line(optimize(graph)), name, processor)
     paths = as_path(folder) / f"{name}.o", as_path(folder) / f"{name}.h"

@@ -25,7 +25,7 @@ def convert(source: Source, path: FilePath, *, optimize: bool = True, verify: bo
     """The largest difference between the graph's outputs and the saved file's, or None if they were not compared."""
     target = as_path(path)
     suffix, graph = check_suffix(target), load(source)
-    written = passes.optimize(graph) if optimize else graph
+    written = passes.optimize(graph, for_export=True) if optimize else graph
     if not verify or suffix in (".mlpackage", ".mlmodel") or not graph.has_weights:
         save(written, target)
         return None

@@ -1,17 +1,27 @@
-"""Which sizes a free input axis accepts, found by running ShapeInference on candidates."""
+"""Which sizes a free input axis accepts, from the conditions that ShapeInference records."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 
-from nncc.errors import NnccError, printable
-from nncc.ir.dims import Dim, Symbol, describe
-from nncc.ir.graph import Graph, Value
-from nncc.passes.shape_inference import retype
+import numpy as np
 
-LONGEST_PERIOD = 256
+from nncc.errors import printable
+from nncc.ir.dims import Symbol
+from nncc.ir.dims.conditions import Open, alternatives, is_open, names_in
+from nncc.ir.dims.formulas import Atom, Formula, Quotient, terms_of
+from nncc.ir.graph import Graph
+from nncc.ir.guards import Guard
+from nncc.ir.input_shapes import typical_sizes
+from nncc.ir.types import Array
+from nncc.passes.shape_inference import Guarded, infer_under_guards
+
+LARGEST_SURVEYED = 1 << 19
+"""Conditions are worked out up to here at most, which takes in a text model's 131,072 positions."""
+
+MOST_CASES = 32
+"""How often the graph is typed for one axis. Each pool that an input is too small for makes one more case."""
 
 
 @dataclass(frozen=True)
@@ -30,89 +40,131 @@ class AcceptedSizes:
         small = ", ".join(_span(str(first), str(last)) for first, last in _runs(self.small))
         if not self.remainders:
             return f"only {small}" if small else "no size"
+        return f"{self._rule()} (and {small})" if small else self._rule()
+
+    def around(self, size: int) -> list[int]:
+        """The nearest accepted size below this one and the nearest above, as far as there are any."""
+        # Above the listed sizes, one period holds all that can be nearest.
+        regular = range(max(size, self.start) - self.period, max(size, self.start) + self.period + 1)
+        candidates = [*self.small, *(other for other in regular if other in self)]
+        below = [other for other in candidates if other < size]
+        above = [other for other in candidates if other > size]
+        return [pick(side) for pick, side in ((max, below), (min, above)) if side]
+
+    def _rule(self) -> str:
         first = next(size for size in itertools.count(self.start) if size in self)
-        if len(self.remainders) == self.period:
-            rule = "any size" if first == 1 else f"{first} or more"
-        else:
-            offsets = _runs(sorted(r - self.period if r > self.period // 2 else r for r in self.remainders))
-            spans = (_span(*(f"{self.period}k{f'{end:+}' if end else ''}" for end in run)) for run in offsets)
-            rule = f"{', '.join(spans)}, from {first} up"
-        return f"{rule} (and {small})" if small else rule
+        if self.period == 1:
+            return "any size" if first == 1 else f"{first} or more"
+        # A remainder of 31 by 32 reads better as 32k-1.
+        offsets = sorted(r - self.period if r > self.period // 2 else r for r in self.remainders)
+        spans = (_span(self._multiple(low), self._multiple(high)) for low, high in _runs(offsets))
+        return f"{', '.join(spans)}, from {first} up"
+
+    def _multiple(self, offset: int) -> str:
+        return f"{self.period}k{offset:+}" if offset else f"{self.period}k"
 
 
-def fits(graph: Graph, shapes: Sequence[Sequence[Dim] | None]) -> bool:
-    pairs = zip(graph.inputs, shapes, strict=True)
-    try:
-        retype(graph, [value.type if shape is None else value.tensor.with_shape(shape) for value, shape in pairs])
-    except NnccError:
-        return False
-    return True
+def accepted_sizes(graph: Graph, usual: Guarded) -> dict[str, AcceptedSizes]:
+    """For each free size, the values that the conditions on it alone accept."""
+    return {name: _survey(graph, usual, name) for name in typical_sizes(graph.inputs)}
 
 
-def accepted_sizes(graph: Graph) -> dict[str, AcceptedSizes]:
-    """For each free size, the values that the model accepts while its other free sizes have accepted values."""
-    symbols = list(dict.fromkeys(dim for value in graph.inputs for dim in value.shape or () if isinstance(dim, Symbol)))
-    periods = {symbol: _period(graph, symbol) for symbol in symbols}
+def joint_conditions(graph: Graph, usual: Guarded) -> list[Open]:
+    """What the model requires of several free sizes together."""
+    free = typical_sizes(graph.inputs).keys()
+    conditions = (guard.condition.given(1) for guard in usual.guards if guard.is_required)
+    required = dict.fromkeys(filter(is_open, conditions))
+    joint = [condition for condition in required if len(names_in(condition)) > 1 and names_in(condition) <= free]
+    # "a or b" says nothing new if a is required anyway.
+    return [condition for condition in joint if required.keys().isdisjoint(alternatives(condition))]
 
-    def fits_at(sizes: Mapping[Dim, Dim]) -> bool:
-        return fits(graph, [value.shape and [sizes.get(dim, dim) for dim in value.shape] for value in graph.inputs])
 
-    return {
-        symbol.name: _survey(lambda size, symbol=symbol: fits_at({symbol: size}), period)  # type: ignore[misc]
-        for symbol, period in periods.items()
+def nearest_sizes(graph: Graph, shapes: Sequence[tuple[int, ...] | None]) -> str:
+    """Advice for input shapes that do not fit: the nearest sizes that do, on each free axis that is at fault."""
+    given = {
+        size.name: number
+        for value, shape in zip(graph.inputs, shapes, strict=True)
+        for size, number in zip(value.shape or (), shape or (), strict=False)
+        if isinstance(size, Symbol) and size.name
     }
-
-
-def _period(graph: Graph, symbol: Symbol) -> int:
-    """The total stride along the axis, after which the pattern of accepted sizes repeats."""
-    dims = (dim for value in graph.values() for dim in value.shape or () if isinstance(dim, Symbol))
-    period = math.lcm(*(dim.divisor for dim in dims if dim.name == symbol.name))
-    return period if period <= LONGEST_PERIOD else LONGEST_PERIOD
-
-
-def _survey(accepts: Callable[[int], bool], period: int) -> AcceptedSizes:
-    accepts = cache(accepts)
-    # Beyond a multiple of the stride that is large enough for every kernel, only the remainder matters.
-    bases = (period * 2**power for power in range(period < 16, 12) if period * 2**power <= 4096)
-    probes = (base for base in bases if any(accepts(size) for size in range(base, base + max(period, 4))))
-    base = next(probes, None)
-    if base is None:
-        return AcceptedSizes(tuple(filter(accepts, range(1, 2 * period))), 2 * period, 1, ())
-    period = _shortest_period(accepts, base, period)
-    remainders = tuple(sorted(size % period for size in range(2 * base, 2 * base + period) if accepts(size)))
-    misfits = (size for size in range(2 * base, 0, -1) if accepts(size) != (size % period in remainders))
-    start = next(misfits, 0) + 1
-    return AcceptedSizes(tuple(filter(accepts, range(1, start))), start, period, remainders)
-
-
-def _shortest_period(accepts: Callable[[int], bool], base: int, stride: int) -> int:
-    """A Reshape into blocks can add a period that no stride shows, so multiples of the stride are tried too."""
-    sizes = range(2 * base, 2 * base + max(stride, 16))
-    candidates = [*(p for p in range(1, stride + 1) if stride % p == 0), *range(2 * stride, 65, stride)]
-    return next((p for p in candidates if all(accepts(size) == accepts(size + p) for size in sizes)), stride)
-
-
-def nearest_sizes(graph: Graph, declared: Sequence[Value], shapes: Sequence[tuple[int, ...] | None]) -> str:
-    """Advice for shapes that do not fit: the nearest sizes that do on each free axis that is at fault."""
-    free: dict[Dim, int] = {
-        dim: size
-        for value, shape in zip(declared, shapes, strict=True)
-        for dim, size in zip(value.shape or (), shape or (), strict=False)
-        if isinstance(dim, Symbol)
-    }
-    advice = []
-    for symbol, size in free.items():
-
-        def accepts(candidate: int, symbol: Dim = symbol) -> bool:
-            return fits(graph, [v.shape and [candidate if d == symbol else d for d in v.shape] for v in declared])
-
-        if not accepts(size):
-            below, above = range(size - 1, max(size - 65, 0), -1), range(size + 1, size + LONGEST_PERIOD + 1)
-            near = [found for sizes in (below, above) if (found := next(filter(accepts, sizes), None))]
-            advice += (
-                [f"{' or '.join(map(str, near))} for {printable(describe([symbol]))} (not {size})"] if near else []
-            )
+    accepted = accepted_sizes(graph, infer_under_guards(graph, {}))
+    advice = [
+        f"{' or '.join(map(str, near))} for {printable(name)} (not {size})"
+        for name, size in given.items()
+        if size not in accepted[name] and (near := accepted[name].around(size))
+    ]
     return f"the nearest sizes that fit are {', and '.join(advice)}" if advice else ""
+
+
+def _survey(graph: Graph, usual: Guarded, name: str) -> AcceptedSizes:
+    gaps = [gap for _, condition in _guards_on(usual, name) for gap in condition.gaps()]
+    period = math.lcm(*map(_period, gaps))
+    # Beyond the conditions' own numbers, counted in periods, only a size's remainder matters.
+    largest = max((number for gap in gaps for number in _numbers(gap) if number <= LARGEST_SURVEYED), default=0)
+    count = min(2 * period * (largest + 2), LARGEST_SURVEYED)
+    sizes = np.arange(1, count + 1).astype(object)
+    fits, is_left = _verdicts(usual, name, sizes)
+    for _ in range(MOST_CASES):
+        if not is_left.any():
+            break
+        left = np.flatnonzero(is_left)
+        case = infer_under_guards(graph, {name: sizes[left[0]]})
+        fits[left], is_left[left] = _verdicts(case, name, sizes[left])
+    return _pattern(fits, period)
+
+
+def _guards_on(case: Guarded, name: str) -> Iterator[tuple[Guard, Open]]:
+    """The guards that speak of this size alone, once no input is empty."""
+    for guard in case.guards:
+        condition = guard.condition.given(1)
+        if is_open(condition) and names_in(condition) == {name}:
+            yield guard, condition
+
+
+def _verdicts(case: Guarded, name: str, sizes: Array) -> tuple[Array, Array]:
+    """Which sizes fit, and which belong to another case. The first guard that a size fails decides."""
+    passing = np.ones(len(sizes), bool)
+    is_left = np.zeros(len(sizes), bool)
+    for guard, condition in _guards_on(case, name):
+        holds = condition.holds({name: sizes}) == guard.expected
+        if not guard.is_required:
+            is_left |= passing & ~holds
+        passing &= holds
+    return passing & (case.graph is not None), is_left
+
+
+def _period(size: Formula) -> int:
+    """After how many steps of a name the formula has grown evenly: the total stride."""
+    period = 1
+    for atom in size.atoms if isinstance(size, Symbol) else ():
+        period = math.lcm(period, _stride(atom) * math.lcm(*map(_period, atom.operands)))
+    return period
+
+
+def _numbers(size: Formula) -> Iterator[int]:
+    """The constants that say where the formula bends or changes its sign."""
+    yield abs(terms_of(size).get((), 0))
+    for atom in size.atoms if isinstance(size, Symbol) else ():
+        stride = _stride(atom)
+        for operand in atom.operands:
+            yield from (number // stride for number in _numbers(operand))
+
+
+def _stride(atom: Atom) -> int:
+    return atom.divisor if isinstance(atom, Quotient) and isinstance(atom.divisor, int) else 1
+
+
+def _pattern(fits: Array, stride: int) -> AcceptedSizes:
+    """`fits` is by size from 1 on, and its second half repeats with a period that divides the stride."""
+    tail = fits[len(fits) // 2 :]
+    divisors = (number for number in range(1, len(tail)) if stride % number == 0)
+    period = next((number for number in divisors if np.array_equal(tail[number:], tail[:-number])), len(tail))
+    sizes = np.arange(1, len(fits) + 1)
+    remainders = np.sort(sizes[-period:][fits[-period:]] % period)
+    misfits = sizes[fits != np.isin(sizes % period, remainders)]
+    start = int(misfits.max(initial=0)) + 1
+    small = sizes[fits & (sizes < start)]
+    return AcceptedSizes(tuple(small.tolist()), start, period, tuple(remainders.tolist()))
 
 
 def _runs(numbers: Iterable[int]) -> list[tuple[int, int]]:

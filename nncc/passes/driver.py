@@ -1,4 +1,4 @@
-"""The one walk that applies rewrites. A rewrite looks at a node and returns a replacement for its result, or None."""
+"""Applies rewrites. A rewrite looks at a node and returns a replacement for its result, or None."""
 
 import math
 from collections import Counter
@@ -12,24 +12,27 @@ from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.op import Op
 from nncc.ir.ops import Identity
-from nncc.passes.cleanup import remove_dead_code
+from nncc.ir.rebuild import moved, rebuild
+from nncc.passes.dead_code import pruned
+from nncc.passes.subgraphs import enters_subgraphs
 
 
 class Rewriter(Builder):
     """The builder of the new graph, which also knows how many readers each of its values has or will get."""
 
-    def __init__(self, graph: Graph, largest_rewritten: float = math.inf) -> None:
+    def __init__(self, graph: Graph, largest_rewritten: float) -> None:
         super().__init__(fold, (value.name for value in graph.values()))
         self.largest_rewritten = largest_rewritten
         """The most elements of a constant that a rewrite may make a changed copy of."""
-        self.inputs, self.pinned = list(graph.inputs), graph.pinned
-        self.uses = Counter(value for node in graph.nodes for value in node.inputs) + Counter(graph.outputs)
+        self.uses = Counter(value for node in graph.nodes for value in node.inputs)
+        self.uses.update(graph.outputs)
 
     def only_use(self, value: Value) -> Node | None:
         """The value's producer, unless something else reads the value too."""
         return value.producer if self.uses[value] == 1 else None
 
     def release(self, values: Sequence[Value]) -> None:
+        """Each of these has lost a reader. A node whose results are no longer read stops reading too."""
         pending = list(values)
         while pending:
             value = pending.pop()
@@ -49,44 +52,56 @@ def rewrite(rule: Callable[[Rewriter, Any, Node], Value | None]) -> Rewrite:
     return Rewrite(get_type_hints(rule)["op"], rule)
 
 
+@enters_subgraphs
 def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite], largest_rewritten: float = math.inf) -> Graph:
     """Rewrites until nothing changes."""
-    while (rewritten := _sweep(Rewriter(graph, largest_rewritten), graph, rewrites)) is not None:
-        graph = remove_dead_code(rewritten)
-    return graph
+    while True:
+        sweep = _Sweep(graph, rewrites)
+        if not any(sweep.candidates.values()):
+            return graph
+        rewritten = rebuild(Rewriter(graph, largest_rewritten), graph, sweep.visit)
+        if not sweep.has_rewritten:
+            return graph
+        graph = pruned(rewritten)
 
 
-def _sweep(b: Rewriter, graph: Graph, rewrites: Sequence[Rewrite]) -> Graph | None:
-    outputs = set(graph.outputs)
-    values: dict[Value, Value] = {}
-    for old in graph.nodes:
-        operands = tuple(values.get(value, value) for value in old.inputs)
-        node = old if operands == old.inputs else b.copy_node(old, operands)
-        replacement = _replacement(b, node, rewrites, keep_name=old.outputs[0] in outputs)
-        if replacement is None:
-            b.append(node)
-        for before, after in zip(old.outputs, [replacement] if replacement else node.outputs, strict=True):
+class _Sweep:
+    """Offers each node of a graph to the rewrites, once."""
+
+    def __init__(self, graph: Graph, rewrites: Sequence[Rewrite]) -> None:
+        self.candidates = {
+            op_class: [candidate for candidate in rewrites if issubclass(op_class, candidate.op_classes)]
+            for op_class in {type(node.op) for node in graph.nodes}
+        }
+        self.has_rewritten = False
+        self._outputs = set(graph.outputs)
+
+    def visit(self, b: Rewriter, old: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
+        node = moved(b, old, operands)
+        results = self._rewritten(b, node, is_output=not self._outputs.isdisjoint(old.outputs))
+        for before, after in zip(old.outputs, results, strict=True):
             if before is not after:
-                values[before] = after
                 b.uses[after] += b.uses[before]
-        if replacement is not None:
+        if results is not node.outputs:
             b.release(operands)
-    return b.finish([values.get(value, value) for value in graph.outputs], graph.source) if values else None
+            self.has_rewritten = True
+        return results
 
-
-def _replacement(b: Rewriter, node: Node, rewrites: Sequence[Rewrite], *, keep_name: bool) -> Value | None:
-    for candidate in rewrites:
-        if not isinstance(node.op, candidate.op_classes):
-            continue
-        count, b.origin = len(b.nodes), node.origin
-        with located(node.place):
-            result = candidate.rule(b, node.op, node)
-        if result is None or (keep_name and result in node.inputs and node.op == Identity()):
-            del b.nodes[count:]
-            continue
-        b.inherit_name(result, node.output.name)
-        if keep_name and result.name != node.output.name:
-            result = b.named(result, node.output.name)
-        b.uses.update(value for added in b.nodes[count:] for value in added.inputs)
-        return result
-    return None
+    def _rewritten(self, b: Rewriter, node: Node, *, is_output: bool) -> Sequence[Value]:
+        count = len(b.nodes)
+        for candidate in self.candidates[type(node.op)]:
+            b.origin = node.origin
+            with located(node.place):
+                result = candidate.rule(b, node.op, node)
+            # An output needs its name, so an Identity that only gives it one would come back for ever.
+            is_futile = is_output and node.op == Identity() and result in node.inputs
+            if result is None or is_futile:
+                del b.nodes[count:]
+                continue
+            b.inherit_name(result, node.output.name)
+            if is_output and result.name != node.output.name:
+                result = b.named(result, node.output.name)
+            b.uses.update(value for added in b.nodes[count:] for value in added.inputs)
+            return [result]
+        b.append(node)
+        return node.outputs

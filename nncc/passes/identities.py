@@ -2,7 +2,7 @@
 
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Node, Value
-from nncc.ir.ops import Binary, Broadcast, Cast, Concat, Flatten, Identity, Pad, Reshape, Squeeze, Unsqueeze
+from nncc.ir.ops import Binary, Broadcast, Cast, Concat, Flatten, Identity, Pad, Reshape, Reshaping
 from nncc.passes.driver import Rewriter, rewrite
 
 
@@ -14,8 +14,9 @@ def drop_copy(b: Rewriter, op: Identity | Cast | Concat, node: Node) -> Value | 
 
 @rewrite
 def drop_empty_pad(b: Rewriter, op: Pad, node: Node) -> Value | None:
-    amounts = [value.data for value in node.inputs[2:4] if value.is_constant]
-    return node.inputs[0] if len(amounts) == 2 and not any(a is None or a.any() for a in amounts) else None
+    x, _, before, after, *_ = node.inputs
+    is_empty = all(amounts.is_constant and not any(amounts.integers) for amounts in (before, after))
+    return x if is_empty else None
 
 
 @rewrite
@@ -29,21 +30,22 @@ def drop_same_shape(b: Rewriter, op: Reshape | Flatten | Broadcast, node: Node) 
 
 @rewrite
 def merge_reshapes(b: Rewriter, op: Reshape, node: Node) -> Value | None:
-    match op, node.inputs[0].producer:
-        case Reshape(copy_zeros), Node(op=Reshape() | Flatten() | Squeeze() | Unsqueeze(), inputs=[x, *_]):
-            shape = node.inputs[1]
-            if not copy_zeros or (shape.is_constant and shape.data is not None and shape.data.all()):
-                return b.apply(op, x, shape)
-    return None
+    x, shape = node.inputs
+    first = x.producer
+    if first is None or not isinstance(first.op, Reshaping):
+        return None
+    # A 0 would copy its size from another input.
+    may_copy = op.copy_zeros and not (shape.is_constant and all(shape.integers))
+    return None if may_copy else b.apply(op, first.inputs[0], shape)
 
 
 @rewrite
 def drop_neutral_number(b: Rewriter, op: Binary, node: Node) -> Value | None:
-    x, number = node.inputs
-    if op in (Binary.MUL, Binary.DIV, Binary.POW) and number.is_constant and number.data is not None:
-        fits = number.shape == () or (number.shape == (1,) and bool(x.tensor.rank))
-        return x if fits and number.data.item() == 1 else None
-    return None
+    x, other = node.inputs
+    if op not in (Binary.MUL, Binary.DIV, Binary.POW) or not other.is_constant or other.number != 1:
+        return None
+    # Even one number can broadcast the result to more axes.
+    return x if b.rank(other) <= (x.tensor.rank or 0) else None
 
 
 REWRITES = (drop_copy, drop_empty_pad, drop_same_shape, merge_reshapes, drop_neutral_number)

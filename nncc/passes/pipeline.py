@@ -1,67 +1,54 @@
 """The passes in the order in which they run."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from nncc.errors import InputError, located, quoted, suggestion
-from nncc.ir.graph import Graph, subgraphs
+from nncc.ir.graph import Graph
 from nncc.passes import identities, pads, transposes, weights
-from nncc.passes.cleanup import fold_constants, merge_common_subexpressions, remove_dead_code
-from nncc.passes.driver import Rewriter, apply_rewrites
+from nncc.passes.constants import fold_constants
+from nncc.passes.dead_code import remove_dead_code
+from nncc.passes.driver import apply_rewrites
+from nncc.passes.shape_inference import infer_shapes
+from nncc.passes.subexpressions import merge_common_subexpressions
+from nncc.passes.subgraphs import inline_decided_branches
+
+_LARGEST_RESCALED = 1 << 16
+"""A copy of larger weights costs start-up time and memory, while beside their own work a scale is free."""
 
 
-def _optimize_subgraphs(graph: Graph) -> Graph:
-    if not any(subgraphs(node.op) for node in graph.nodes):
-        return graph
-    b, values = Rewriter(graph), {value: value for value in graph.values()}
-    for node in graph.nodes:
-        op: Any = node.op
-        if held := subgraphs(op):
-            op = replace(op, **{name: optimize(subgraph) for name, subgraph in held.items()})
-        b.append(b.copy_node(replace(node, op=op), [values[value] for value in node.inputs]))
-        values.update(zip(node.outputs, b.nodes[-1].outputs, strict=True))
-    return b.finish([values[value] for value in graph.outputs], graph.source)
+def pipeline(*, for_export: bool = False) -> dict[str, Callable[[Graph], Graph]]:
+    """The passes by name. A graph for a file has all its scales folded, however large the weights."""
+    largest = math.inf if for_export else _LARGEST_RESCALED
+    return {
+        "shape-inference": infer_shapes,
+        "dead-code": remove_dead_code,
+        "subgraphs": inline_decided_branches,
+        "fold-constants": fold_constants,
+        "drop-identities": partial(apply_rewrites, rewrites=identities.REWRITES),
+        "cancel-transposes": partial(apply_rewrites, rewrites=transposes.REWRITES),
+        "common-subexpressions": merge_common_subexpressions,
+        "fold-weights": partial(apply_rewrites, rewrites=weights.REWRITES, largest_rewritten=largest),
+        "fold-pads": partial(apply_rewrites, rewrites=pads.REWRITES),
+    }
 
 
-PASSES: dict[str, Callable[[Graph], Graph]] = {
-    "shape-inference": lambda graph: graph,  # the builder has run it while the model was imported
-    "dead-code": remove_dead_code,
-    "fold-constants": fold_constants,
-    "subgraphs": _optimize_subgraphs,
-    "drop-identities": partial(apply_rewrites, rewrites=identities.REWRITES),
-    "cancel-transposes": partial(apply_rewrites, rewrites=transposes.REWRITES),
-    "common-subexpressions": merge_common_subexpressions,
-    "fold-weights": partial(apply_rewrites, rewrites=weights.REWRITES),
-    "fold-pads": partial(apply_rewrites, rewrites=pads.REWRITES),
-}
-
-
-def optimize(graph: Graph, until: str | None = None) -> Graph:
+def optimize(graph: Graph, until: str | None = None, *, for_export: bool = False) -> Graph:
     """Runs all passes, or stops after the one named."""
-    last = until and _pass_named(until)
+    passes = pipeline(for_export=for_export)
+    last = until and _pass_named(until, list(passes))
     with located(graph.source):
-        for name, run in PASSES.items():
+        for name, run in passes.items():
             graph = run(graph)
             if name == last:
                 break
     return graph
 
 
-def optimize_for_running(graph: Graph) -> Graph:
-    """Large weights are not rescaled: a copy costs start-up time and memory, and beside their work a scale is free."""
-    with located(graph.source):
-        for run in (
-            PASSES | {"fold-weights": partial(apply_rewrites, rewrites=weights.REWRITES, largest_rewritten=1 << 16)}
-        ).values():
-            graph = run(graph)
-    return graph
-
-
-def _pass_named(text: str) -> str:
+def _pass_named(text: str, names: list[str]) -> str:
     """Takes ShapeInference and shape_inference for shape-inference."""
-    for name in PASSES:
+    for name in names:
         if name.replace("-", "") == text.lower().replace("-", "").replace("_", ""):
             return name
-    raise InputError(f"there is no pass {quoted(text)}; the passes are {', '.join(PASSES)}{suggestion(text, PASSES)}")
+    raise InputError(f"there is no pass {quoted(text)}; the passes are {', '.join(names)}{suggestion(text, names)}")

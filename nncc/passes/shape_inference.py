@@ -1,13 +1,18 @@
 """ShapeInference: every type and every window's pads, from the inputs' types alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from nncc.errors import InputError, located
+from nncc.errors import InputError, ShapeError, located
 from nncc.interpreter import fold
+from nncc.ir import guards
 from nncc.ir.builder import Builder
-from nncc.ir.graph import Graph
-from nncc.ir.input_shapes import InputShapes, override_shapes
-from nncc.ir.types import Type
+from nncc.ir.dims import UNKNOWN, Dim, exactly, named
+from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.input_shapes import InputShapes, override_shapes, typical_sizes
+from nncc.ir.names import Names
+from nncc.ir.rebuild import keep, rebuild
+from nncc.ir.types import TensorType, Type, with_sizes
 
 
 def infer_shapes(graph: Graph, input_shapes: InputShapes | None = None) -> Graph:
@@ -21,17 +26,53 @@ def infer_shapes(graph: Graph, input_shapes: InputShapes | None = None) -> Graph
 
 
 def retype(graph: Graph, input_types: Sequence[Type]) -> Graph:
-    builder = Builder(fold)
-    builder.pinned = graph.pinned
-    values = {old: builder.input(old.name, type) for old, type in zip(graph.inputs, input_types, strict=True)}
-    for node in graph.nodes:
-        operands = tuple(values.get(value, value) for value in node.inputs)
-        if operands and operands == node.inputs:
-            builder.append(node)
-        else:
-            builder.append(builder.copy_node(node, operands))
-            values.update(zip(node.outputs, builder.nodes[-1].outputs, strict=True))
-    return builder.finish([values.get(value, value) for value in graph.outputs], graph.source)
+    return rebuild(Builder(fold), graph, inputs=input_types)
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """A graph whose types are exact wherever all the guards hold, and where the axes of one name are equal."""
+
+    graph: Graph | None
+    """None if the model fits no size at which the guards hold."""
+    guards: tuple[guards.Guard, ...]
+    revealed: dict[str, tuple[Value, int]]
+    """The names given to the sizes that only the data reveals, each with the value and the axis that has it."""
+
+
+def infer_under_guards(graph: Graph, known: Mapping[str, int]) -> Guarded:
+    """Where the types have cases, it takes that of the `known` sizes, or else the usual one."""
+    typical = typical_sizes(graph.inputs)
+    names = Names(typical)
+    revealed: dict[str, tuple[Value, int]] = {}
+
+    def with_name(size: Dim, value: Value, axis: int) -> Dim:
+        if size is not UNKNOWN:
+            return size
+        name = names.fresh(f"d{len(revealed) + 1}")
+        revealed[name] = value, axis
+        return named(name)
+
+    def visit(b: Builder, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
+        # A node that reads only constants is shared with the old graph, which must not change.
+        results = keep(b, node, operands)
+        for value in results if results is not node.outputs else ():
+            if value.shape and UNKNOWN in value.shape:
+                sizes = [with_name(size, value, axis) for axis, size in enumerate(value.shape)]
+                value.type = value.tensor.with_shape(sizes)
+        return results
+
+    types = [_as_declared(value.type) for value in graph.inputs]
+    with guards.recording(known, typical) as recording:
+        try:
+            typed = rebuild(Builder(fold), graph, visit, inputs=types)
+        except ShapeError:
+            typed = None
+    return Guarded(typed, tuple(recording.guards), revealed)
+
+
+def _as_declared(type: Type) -> Type:
+    return with_sizes(type, exactly) if isinstance(type, TensorType) else type
 
 
 def _narrows(new: Type, old: Type) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncc.ir import ops
+from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Node, Value
 from nncc.ir.layouts import channels_last, inverse
@@ -16,53 +16,64 @@ Perm = tuple[int, ...]
 
 @rewrite
 def merge_transposes(b: Rewriter, op: Transpose, node: Node) -> Value | None:
-    second = op.perm
-    if (found := _transposed(node.inputs[0])) is None:
-        return node.inputs[0] if second == tuple(range(len(second))) else None
-    return _transpose(b, found[0], tuple(found[1][axis] for axis in second))
+    (x,) = node.inputs
+    found = _transposed(x)
+    if found is None:
+        return x if _is_identity(op.perm) else None
+    source, first = found
+    return _transpose(b, source, tuple(first[axis] for axis in op.perm))
 
 
 @rewrite
-def sink_below_elementwise(
-    b: Rewriter,
-    op: ops.Unary | ops.Binary | ops.Compare | ops.Select | ops.Cast | ops.Requantize | ops.Concat,
-    node: Node,
-) -> Value | None:
+def sink_below_elementwise(b: Rewriter, op: ops.Elementwise | ops.Concat, node: Node) -> Value | None:
     perms = {found[1] for value in node.inputs if (found := _transposed(value))}
     if len(perms) != 1:
         return None
     (perm,) = perms
     if any(value.shape is None or len(value.shape) > len(perm) for value in node.inputs):
         return None
-    others = [value for value in node.inputs if not value.is_constant and value.shape and not _transposed(value)]
+    others = [value for value in node.inputs if value.shape and not value.is_constant and not _transposed(value)]
     # Other operands get the inverse. That must only ever go one way, or two rewrites would undo each other.
-    if others and (len(perm) < 4 or perm != channels_last(len(perm))):
+    if others and not _leads_to_channels_last(perm):
         return None
-    op = replace(op, axis=perm[op.axis]) if isinstance(op, ops.Concat) else op
-    return _transpose(b, b.apply(op, *(_untransposed(b, value, perm) for value in node.inputs)), perm)
+    sunk = replace(op, axis=perm[op.axis]) if isinstance(op, ops.Concat) else op
+    operands = [_untransposed(b, value, perm) for value in node.inputs]
+    return _transpose(b, b.apply(sunk, *operands), perm)
 
 
 @rewrite
 def sink_below_axes_attribute(b: Rewriter, op: ops.Softmax | ops.Resize, node: Node) -> Value | None:
-    if (found := _transposed(node.inputs[0])) is None:
+    first, *settings = node.inputs
+    found = _transposed(first)
+    if found is None:
         return None
     x, perm = found
-    op = replace(op, axes=tuple(perm[axis] for axis in op.axes))
-    return _transpose(b, b.apply(op, x, *node.inputs[1:]), perm)
+    sunk = replace(op, axes=tuple(perm[axis] for axis in op.axes))
+    return _transpose(b, b.apply(sunk, x, *settings), perm)
 
 
 @rewrite
 def sink_below_axes_operand(b: Rewriter, op: ops.Pad | ops.Slice | ops.Reduce, node: Node) -> Value | None:
-    found = _transposed(node.inputs[0])
-    if found is None or len(node.inputs) < 2 or not node.inputs[1].is_constant:
+    first, *settings = node.inputs
+    found = _transposed(first)
+    if found is None or not settings or not settings[0].is_constant:
         return None
     x, perm = found
-    axes = [perm[axis] for axis in node.inputs[1].tensor.contents or ()]
-    result = b.apply(op, x, axes, *node.inputs[2:])
+    axes = [perm[axis] for axis in settings[0].integers]
+    result = b.apply(op, x, axes, *settings[1:])
     if isinstance(op, ops.Reduce) and not op.keep_axes:
         kept = [axis for axis in perm if axis not in axes]
         perm = tuple(map(sorted(kept).index, kept))
     return _transpose(b, result, perm)
+
+
+def _is_identity(perm: Perm) -> bool:
+    return perm == tuple(range(len(perm)))
+
+
+def _leads_to_channels_last(perm: Perm) -> bool:
+    """With fewer than four axes that permutation is its own inverse."""
+    return len(perm) >= 4 and perm == channels_last(len(perm))
 
 
 def _transposed(value: Value) -> tuple[Value, Perm] | None:
@@ -73,19 +84,20 @@ def _transposed(value: Value) -> tuple[Value, Perm] | None:
 
 
 def _transpose(b: Builder, x: Value, perm: Perm) -> Value:
-    return x if perm == tuple(range(len(perm))) else b.apply(Transpose(perm), x)
+    return x if _is_identity(perm) else b.apply(Transpose(perm), x)
 
 
 def _untransposed(b: Builder, value: Value, perm: Perm) -> Value:
+    """The operand in the layout that the others had before `perm`."""
     if found := _transposed(value):
         return found[0]
-    missing = list(range(len(perm) - b.rank(value)))
     if not value.shape:
         return value
-    if value.is_constant and value.data is not None:
-        moved = np.expand_dims(value.data, missing).transpose(inverse(perm))
-        return b.constant(np.ascontiguousarray(moved), name=b.fresh_name(value.name))
-    return _transpose(b, b.apply(ops.Unsqueeze(), value, missing) if missing else value, inverse(perm))
+    missing = tuple(range(len(perm) - len(value.shape)))
+    if value.data is None or not value.is_constant:
+        return _transpose(b, compose.unsqueeze(b, value, *missing), inverse(perm))
+    moved = np.expand_dims(value.data, missing).transpose(inverse(perm))
+    return b.constant(np.ascontiguousarray(moved), name=b.fresh_name(value.name))
 
 
 REWRITES = (merge_transposes, sink_below_elementwise, sink_below_axes_attribute, sink_below_axes_operand)

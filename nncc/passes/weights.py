@@ -1,5 +1,7 @@
 """Rewrites that fold a per-channel scale and shift, such as BatchNorm and Caffe's Scale, into the layer before."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nncc.ir.graph import Node, Value
@@ -11,8 +13,8 @@ from nncc.passes.driver import Rewriter, rewrite
 @rewrite
 def fold_batch_norm(b: Rewriter, op: BatchNorm, node: Node) -> Value | None:
     x, *parameters = node.inputs
-    arrays = [value.data for value in parameters if value.is_constant and value.data is not None]
-    return _fold_into_producer(b, x, *op.as_affine(*arrays)) if len(arrays) == 4 else None
+    arrays = _constant_arrays(parameters)
+    return None if arrays is None else _fold_into_producer(b, x, *op.as_affine(*arrays))
 
 
 @rewrite
@@ -25,8 +27,10 @@ def fold_scale_or_shift(b: Rewriter, op: Binary, node: Node) -> Value | None:
         return None
     one, zero = np.ones_like(amounts), np.zeros_like(amounts)
     match op:
-        case Binary.ADD | Binary.SUB:
-            return _fold_into_producer(b, x, one, amounts if op is Binary.ADD else -amounts)
+        case Binary.ADD:
+            return _fold_into_producer(b, x, one, amounts)
+        case Binary.SUB:
+            return _fold_into_producer(b, x, one, -amounts)
         case Binary.MUL:
             return _fold_into_producer(b, x, amounts, zero)
         case Binary.DIV if amounts.all():
@@ -34,41 +38,52 @@ def fold_scale_or_shift(b: Rewriter, op: Binary, node: Node) -> Value | None:
     return None
 
 
+def _constant_arrays(values: Sequence[Value]) -> list[Array] | None:
+    arrays = [value.data for value in values if value.data is not None]
+    return arrays if all(value.is_constant for value in values) else None
+
+
 def _per_channel(constant: Value, x: Value) -> Array | None:
     """The constant as one number per channel of `x`, if it varies along no other axis."""
-    array, shape = constant.data, x.shape
-    if array is None or not constant.is_constant or shape is None or len(shape) < max(array.ndim, 2):
+    arrays = _constant_arrays([constant])
+    if arrays is None or x.shape is None:
         return None
-    aligned, channels = (1,) * (len(shape) - array.ndim) + array.shape, shape[1]
-    if not isinstance(channels, int) or array.size != aligned[1] or aligned[1] not in (1, channels):
+    (array,) = arrays
+    if len(x.shape) < max(array.ndim, 2):
+        return None
+    channels = x.shape[1]
+    count = array.reshape((1,) * (len(x.shape) - array.ndim) + array.shape).shape[1]
+    if not isinstance(channels, int) or count != array.size or count not in (1, channels):
         return None
     return np.broadcast_to(array.astype(FLOAT64).ravel(), channels)
 
 
 def _fold_into_producer(b: Rewriter, x: Value, scale: Array, shift: Array) -> Value | None:
     layer = b.only_use(x)
-    # Narrow floats would lose too much, and an infinite scale would turn the padding's zeros into NaN.
-    if layer is None or x.dtype not in (FLOAT32, FLOAT64) or not np.isfinite([scale, shift]).all():
+    if layer is None or not isinstance(layer.op, Conv | ConvTranspose | BatchNorm):
         return None
-    if not isinstance(layer.op, Conv | ConvTranspose | BatchNorm):
+    # Narrow floats would lose too much, and an infinite scale would turn the padding's zeros into NaN.
+    if x.dtype not in (FLOAT32, FLOAT64) or not np.isfinite([scale, shift]).all():
         return None
     source, weights, *others = layer.inputs
-    if weights.data is None or not all(value.is_constant for value in (weights, *others)):
+    arrays = _constant_arrays([weights, *others])
+    if arrays is None:
         return None
-    if weights.data.size > b.largest_rewritten and (scale != 1).any():
-        return None
-    b.origin = layer.origin
+    old_weights, *old_biases = arrays
     if (scale != 1).any():
-        scaled = _scaled(layer.op, weights.data, scale.astype(x.dtype))
+        if old_weights.size > b.largest_rewritten:
+            return None
+        scaled = _scaled(layer.op, old_weights, scale.astype(x.dtype))
         weights = b.constant(scaled, name=b.fresh_name(weights.name))
-    bias = others[0].data if others else None
-    name = b.fresh_name(others[0].name if others else f"{layer.place.name}.b")
-    folded = b.constant(shift if bias is None else bias * scale + shift, x.dtype, name)
-    return b.apply(layer.op, source, weights, folded, *others[1:])
+    bias = old_biases[0] * scale + shift if others else shift
+    bias_name = b.fresh_name(others[0].name if others else f"{layer.place.name}.b")
+    b.origin = layer.origin
+    return b.apply(layer.op, source, weights, b.constant(bias, x.dtype, bias_name), *others[1:])
 
 
 def _scaled(op: Conv | ConvTranspose | BatchNorm, weights: Array, scale: Array) -> Array:
     if isinstance(op, ConvTranspose):
+        # Its weights list each group's outputs on axis 1, once for every input of that group.
         scale = np.repeat(scale.reshape(op.groups, -1), len(weights) // op.groups, 0)
     return np.asarray(weights * scale.reshape(scale.shape + (1,) * (weights.ndim - scale.ndim)))
 

@@ -14,7 +14,7 @@ from nncc.ir.graph import Graph, Value
 from nncc.ir.ops import Loop
 from nncc.ir.types import TensorType
 from nncc.native import StepTime
-from nncc.passes.cleanup import needed_nodes
+from nncc.passes.dead_code import needed_nodes
 from nncc.runtime.specialize import deciding_inputs, specialize
 from nncc.runtime.stages import Interpreted, Repeated, Stage, partition
 

@@ -1,24 +1,20 @@
 """A compiled model."""
 
 import io
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nncc import native
+from nncc import native, passes
 from nncc.errors import InputError, ShapeError, located
 from nncc.interpreter import Datum, fold
 from nncc.ir.archive import read_archive, write_archive
-from nncc.ir.dims import UNKNOWN, Symbol, is_static
+from nncc.ir.dims import is_static
 from nncc.ir.graph import Graph, Value
 from nncc.native import StepTime
 from nncc.passes.accepted_sizes import nearest_sizes
-from nncc.passes.cleanup import require_weights
-from nncc.passes.pipeline import optimize_for_running
-from nncc.passes.shape_inference import retype
 from nncc.runtime.executor import Executor, PlanCache, copied
 from nncc.runtime.feeds import arrange
 from nncc.runtime.stages import Interpreted
@@ -41,9 +37,8 @@ class Model:
         self.backend = backend
         self._threads = threads
         with located(graph.source):
-            require_weights(graph)
-            graph = _with_independent_sizes(graph)
-            self._graph = optimize_for_running(graph) if optimize else graph
+            graph.require_weights()
+            self._graph = passes.optimize(graph) if optimize else graph
             self._start()
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,7 +71,7 @@ class Model:
 
     def _with_nearest_sizes(self, error: ShapeError, operands: Sequence[Datum]) -> ShapeError:
         shapes = [getattr(operand, "shape", None) for operand in operands]
-        advice = nearest_sizes(self._graph, self.inputs, shapes)
+        advice = nearest_sizes(self._graph, shapes)
         return ShapeError(f"{error}; {advice}") if advice else error
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,17 +85,3 @@ class Model:
         self._graph = replace(read_archive(io.BytesIO(state.pop("archive")), fold), source=state.pop("source"))
         vars(self).update(state)
         self._start()
-
-
-def _with_independent_sizes(graph: Graph) -> Graph:
-    """Files often give one name to sizes that differ in use, so no rewrite may rely on two being equal."""
-    counts = Counter(dim for value in graph.inputs for dim in value.shape or () if isinstance(dim, Symbol))
-    if max(counts.values(), default=0) < 2:
-        return graph
-    types = [
-        value.tensor.with_shape(UNKNOWN if counts.get(dim, 0) > 1 else dim for dim in value.shape)  # type: ignore[arg-type]
-        if value.shape
-        else value.type
-        for value in graph.inputs
-    ]
-    return retype(graph, types)

@@ -12,6 +12,7 @@ from nncc.ir.builder import Builder
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Concat, Identity, If, Loop, Shape, Unsqueeze
+from nncc.ir.rebuild import inline, retyped
 from nncc.ir.types import MAX_CONTENTS, TensorType, kind_of
 
 MOST_UNROLLED_NODES = 600
@@ -47,7 +48,9 @@ def specialize(
         elif inlined := _inlined(node, operands, most_unrolled):
             work.extendleft(reversed(inlined))
         else:
-            copy = node if node.inputs == tuple(operands) and _is_sized(node) else builder.copy_node(node, operands)
+            copy = node if node.inputs == tuple(operands) and _is_sized(node) else retyped(builder, node, operands)
+            if isinstance(node.op, Loop):
+                copy.op = node.op  # its body is planned by itself, once for all the sizes that it meets
             if any(value.data is None for value in copy.outputs):
                 result.ready.append(copy)
                 unsized.update(value for value in copy.outputs if _has_free_size(value))
@@ -88,7 +91,7 @@ def _inlined(node: Node, operands: Sequence[Value], most_unrolled: float) -> lis
         branch = node.op.then if operands[0].data.item() else node.op.otherwise
         return [*_aliases(node.inputs[1:], branch.inputs), *branch.nodes, *_aliases(branch.outputs, node.outputs)]
     if isinstance(node.op, Loop):
-        trips = node.op.trip_count(operands[0].tensor, operands[1].type)
+        trips = node.op.trip_count(operands[0].type, operands[1].type)
         if isinstance(trips, int) and 0 < trips * (len(node.op.body.nodes) + 1) <= most_unrolled:
             with located(node.place):
                 return _unrolled(node, node.op, trips)
@@ -102,7 +105,7 @@ def _unrolled(node: Node, loop: Loop, trips: int) -> list[Node]:
     history = []
     for trip in range(trips):
         counters = b.constant(trip, node.inputs[0].dtype), b.constant(np.array(True))
-        _, *results = b.inline(loop.body, [*counters, *carried, *captured])
+        _, *results = inline(b, loop.body, [*counters, *carried, *captured])
         carried = tuple(results[: loop.carried])
         history.append([b.apply(Unsqueeze(), value, [0]) for value in results[loop.carried :]])
     stacked = [b.apply(Concat(0), *items) for items in zip(*history, strict=True)]

@@ -4,19 +4,8 @@ import numpy as np
 import pytest
 
 import nncc
-from nncc.passes.accepted_sizes import accepted_sizes
 from tests.support.graphs import graph_of, reference
 from tests.support.models import CLASSIFIER
-
-PYRAMID = """
-    %x = input : f32[1,1,h,w]
-    %a = pool %x kind=max kernel=[3,3] strides=[2,2] padding=same
-    %b = pool %a kind=max kernel=[3,3] strides=[4,4] padding=same
-    %s = constant [4,4] : f32[2]
-    %u = resize %b, %s axes=[2,3] interpolation=nearest coordinates=asymmetric nearest=floor
-    %y = add %u, %a
-    return %y
-"""
 
 
 def test_costs():
@@ -44,35 +33,61 @@ def test_receptive_fields_against_brute_force(layers):
         assert (reached[0], reached[-1]) == (cell * stride + offset, cell * stride + offset + size - 1)
 
 
+def test_with_free_sizes_the_figures_are_those_of_the_stated_sizes_and_the_formulas_give_them_all():
+    text = CLASSIFIER.replace("1,3,16,16", "n,3,h,16")
+    report = nncc.inspect(graph_of(text))
+    assert (report["sizes"], report["accepted_sizes"]["h"]["text"]) == ({"n": 1, "h": 18}, "only 15 to 18")
+    for sizes in (report["sizes"], {"n": 3, "h": 16}):
+        fixed = nncc.inspect(graph_of(text), input_shapes={"x": (sizes["n"], 3, sizes["h"], 16)})
+        for free_row, row in zip(
+            [*report["layers"], report["totals"]], [*fixed["layers"], fixed["totals"]], strict=True
+        ):
+            assert (row["formulas"], list(free_row["formulas"])) == (
+                {},
+                ["flops"] * bool(row["flops"]) + ["activation_bytes"],
+            )
+            assert all(eval(formula, dict(sizes)) == row[name] for name, formula in free_row["formulas"].items())
+            if sizes == report["sizes"]:
+                assert free_row | {"formulas": {}, "shape": 0} == row | {"shape": 0}
+
+
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    ("text", "sizes", "conditions"),
     [
-        (PYRAMID, "8k-1 to 8k, from 7 up (and 1 to 2)"),
+        ("%x = input : f32[1,h,w]\n%y = reshape %x, %[49]", {"h": 7, "w": 7}, ["h*w == 49"]),
         (
-            "%x = input : f32[1,1,h,w]\n%w = constant : f32[1,1,5,5]\n%y = conv %x, %w kernel=[5,5] strides=[2,2]\nreturn %y",
-            "5 or more",
+            "%a = input : f32[1,p]\n%b = input : f32[1,s]\n%m = input : f32[1,t]\n%c = concat %a, %b axis=1\n"
+            "%y = concat %c, %m axis=0",
+            {"p": 256, "s": 256, "t": 512},
+            ["p+s == t"],
         ),
-        ("%x = input : f32[1,1,h,8]\n%s = constant [-1,24] : i64[2]\n%y = reshape %x, %s\nreturn %y", "3k, from 3 up"),
-        (CLASSIFIER.replace("1,3,16,16", "1,3,h,16"), "only 15 to 18"),
     ],
 )
-def test_accepted_sizes_against_brute_force(text, expected):
-    graph = graph_of(text)
-    accepted, model = accepted_sizes(graph)["h"], nncc.compile(graph, backend="interpreter")
-    assert str(accepted) == expected
-    for height in range(1, 70):
-        shape = [dim if isinstance(dim, int) else height if str(dim) == "h" else 16 for dim in graph.inputs[0].shape]
-        try:
-            model.run({"x": np.zeros(shape)})
-        except nncc.ShapeError:
-            assert height not in accepted
-        else:
-            assert height in accepted
+def test_the_stated_sizes_meet_the_joint_conditions(text, sizes, conditions):
+    report = nncc.inspect(graph_of(f"{text}\nreturn %y"))
+    assert (report["sizes"], report["joint_conditions"]) == (sizes, conditions)
 
 
-def test_a_size_that_does_not_fit_names_the_layer_and_the_nearest_that_do():
-    with pytest.raises(nncc.ShapeError, match=r'layer "y".*16 or 23 for h \(not 20\)'):
-        nncc.compile(graph_of(PYRAMID)).run({"x": np.zeros((1, 1, 20, 16))})
+def test_sizes_from_data_are_named_and_loops_count_each_trip():
+    report = nncc.inspect(
+        graph_of("""
+            %x = input : f32[n]
+            %found = non_zero %x
+            %trips = shape %x
+            %go = constant [true] : bool[]
+            %y = loop %trips, %go, %found body={
+              %trip = input : i64[]
+              %going = input : bool[]
+              %state = input : i64[1,?]
+              %next = neg %state
+              return %going, %next
+            } carried=1
+            return %y
+        """)
+    )
+    assert report["sizes_from_data"] == {"d1": {"value": "found", "axis": 1}}
+    assert (report["outputs"][0]["shape"], report["totals"]["flops"]) == ([1, "d1"], 256 * 256)
+    assert report["totals"]["formulas"]["flops"] == "d1*n"
 
 
 def test_the_drawing_holds_names_as_text_in_boxes_that_do_not_overlap(tmp_path):

@@ -25,6 +25,16 @@ def test_a_file_of_format_1_opens_and_computes_the_same(backend):
     assert '@Convolution("conv \\"1\\"")' in str(graph)
 
 
+@pytest.mark.parametrize("backend", ["native", "interpreter"])
+@pytest.mark.parametrize("name", ["format1-free-sizes", "format1-narrowed"])
+def test_free_sizes_and_subgraphs_of_format_1_are_typed_anew(name, backend):
+    """The second file states types in its branches that are out of date."""
+    graph, expected = nncc.load(HERE / f"{name}.nncc"), dict(np.load(HERE / "format1-free-sizes.npz"))
+    feeds = {value.name: expected.pop(value.name) for value in graph.inputs}
+    assert_close(nncc.compile(graph, backend=backend).run(feeds), expected)
+    assert str(graph.outputs[2].shape[3]) == "max(w,3)-3"
+
+
 def parameters(name, function):
     for place, p in enumerate(inspect.signature(function).parameters.values()):
         position = "keyword" if p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD) else place

@@ -1,3 +1,4 @@
+import re
 import zipfile
 
 import pytest
@@ -6,12 +7,14 @@ from hypothesis import given, strategies
 import nncc
 from nncc.analysis.samples import sample_inputs
 from nncc.ir.builder import Builder
-from nncc.ir.dims import Symbol
+from nncc.ir.dims import named, usually
 from nncc.ir.graph import Origin
 from nncc.ir.ops import Unary
 from nncc.ir.text.parser import parse
 from nncc.ir.types import FLOAT32, TensorType
 from nncc.ir.verifier import verify
+from tests.support.formulas import drawn_formula
+from tests.support.free_graphs import free_graph
 from tests.support.graphs import assert_close, graph_of, reference
 from tests.support.models import CLASSIFIER
 from tests.support.random_graphs import graphs
@@ -27,15 +30,11 @@ def test_save_and_load(tmp_path_factory, graph):
     assert_close(reference(loaded, feeds), reference(graph, feeds), 0)
 
 
-@given(
-    strategies.text(min_size=1),
-    strategies.integers(-3, 3).filter(bool),
-    strategies.integers(0, 5),
-    strategies.integers(1, 6),
-)
-def test_any_name_and_size_survives_printing_and_stays_text(name, scale, shift, divisor):
+@given(strategies.text(min_size=1), strategies.integers(0, 2**32))
+def test_any_name_and_size_survives_printing_and_stays_text(name, seed):
     b = Builder()
-    x = b.input(name, TensorType(FLOAT32, (Symbol(name, scale, shift, divisor, -2), Symbol(name), 3)))
+    formula, _ = drawn_formula(seed, (name, "min"))
+    x = b.input(name, TensorType(FLOAT32, (named(name), usually(formula + named(name) * 2), 3)))
     with b.layer(Origin(name, name)):
         graph = b.finish([b.apply(Unary.RELU, x)])
     assert str(graph).replace("\n", "").isprintable()
@@ -53,11 +52,30 @@ def test_the_dump_shows_the_padding_type_and_the_filled_pads():
         ("%y = relu %z", 'line 2: "z" is read before'),
         ("%y = relu %x : f32[3]", "not f32.3"),
         ("%y = frob %x", "not an op"),
+        ("%y = input : f32[n//0]", "line 2: a size cannot be divided by 0"),
+        ("%y = input : f32[min(n,]", "expected a size"),
+        (f"%y = input : f32[{'(' * 2000}n{')' * 2000}]", "too many brackets"),
+        ("%y = pool %x kind=max kernel=[1] padding=custom pads=[(n,0)]", "custom padding needs"),
     ],
 )
 def test_faults_name_the_line(line, message):
     with pytest.raises(nncc.ModelError, match=message):
         parse(f"%x = input : f32[2]\n{line}\nreturn %y")
+
+
+def test_a_stated_formula_must_not_contradict_the_inferred_one():
+    text = "%x = input : f32[n]\n%y = concat %x, %x axis=0 : f32[STATED]\nreturn %y"
+    assert str(parse(text.replace("STATED", "n + (3*n - n) // 2")).outputs[0].type) == "f32[2*n]"
+    with pytest.raises(nncc.ModelError, match=r"the result is f32\[2\*n\], not f32\[2\*n\+1\]"):
+        parse(text.replace("STATED", "2*n+1"))
+
+
+@given(strategies.integers(0, 2**32))
+def test_a_saved_file_holds_no_formula_and_gets_them_back(tmp_path_factory, seed):
+    graph, path = free_graph(seed), tmp_path_factory.mktemp("saved") / "graph.nncc"
+    nncc.save(graph, path)
+    assert not re.search(r"//|\*|min\(|max\(", zipfile.Path(path, "graph.txt").read_text())
+    assert str(nncc.load(path)) == str(graph)
 
 
 def test_a_file_from_a_later_version_asks_for_an_upgrade(tmp_path):

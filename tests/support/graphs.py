@@ -1,5 +1,7 @@
 """Graphs from text, and holding one way of running a graph against the interpreter."""
 
+import itertools
+import re
 import textwrap
 import zlib
 from pathlib import Path
@@ -10,29 +12,48 @@ import nncc
 from nncc.analysis.samples import sample_inputs
 from nncc.interpreter import fold
 from nncc.ir.builder import Builder
-from nncc.ir.ops import Placeholder
+from nncc.ir.ops import END, Placeholder
+from nncc.ir.rebuild import keep, rebuild
 from nncc.ir.text.parser import parse
 from nncc.ir.verifier import verify
 from nncc.passes.driver import apply_rewrites
+from nncc.passes.subgraphs import enters_subgraphs
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples/digits"
 
 
 def graph_of(text):
-    """A constant whose elements the text leaves out gets seeded ones, which are positive if its name ends in `.var`."""
-    graph = parse(textwrap.dedent(text), fold=fold)
-    b = Builder(fold)
-    b.inputs, values = list(graph.inputs), {}
-    for node in graph.nodes:
-        if isinstance(node.op, Placeholder):
-            name, type = node.output.name, node.op.type
-            data = np.random.default_rng(zlib.crc32(name.encode())).normal(0, 0.3, type.shape)
-            values[node.output] = b.constant(abs(data) + 0.5 if name.endswith(".var") else data, type.dtype, name)
-        else:
-            b.append(b.copy_node(node, [values.get(value, value) for value in node.inputs]))
-            values.update(zip(node.outputs, b.nodes[-1].outputs, strict=True))
-    return b.finish([values.get(value, value) for value in graph.outputs])
+    """The IR's text, with two conveniences.
+
+    An operand may be a constant: `%[1,2]` is a list and `%(3)` a scalar, of int64, or of float32 if it has a point.
+    A constant whose elements are left out gets seeded ones, which are positive if its name ends in `.var`.
+    """
+    numbers, lines = itertools.count(), []
+
+    def declared(literal):
+        name, elements = f"%literal.{next(numbers)}", literal[2]
+        dtype = "f32" if re.search(r"\.|inf", elements) else "i64"
+        count = "" if literal[1] == "(" else len(re.findall("[^,]+", elements))
+        lines.append(f"{name} = constant [{elements.replace('END', str(END))}] : {dtype}[{count}]")
+        return name
+
+    for line in textwrap.dedent(text).splitlines():
+        lines.append(re.sub(r"%([\[(])(.*?)[\])]", declared, line))
+    return _with_weights(parse("\n".join(lines), fold=fold))
+
+
+@enters_subgraphs
+def _with_weights(graph):
+    return rebuild(Builder(fold), graph, _drawn)
+
+
+def _drawn(b, node, operands):
+    if not isinstance(node.op, Placeholder):
+        return keep(b, node, operands)
+    name, type = node.output.name, node.op.type
+    data = np.random.default_rng(zlib.crc32(name.encode())).normal(0, 0.3, type.shape)
+    return [b.constant(abs(data) + 0.5 if name.endswith(".var") else data, type.dtype, name)]
 
 
 def reference(graph, feeds):
@@ -60,19 +81,51 @@ def operations(graph):
     return [node.op.mnemonic for node in graph.nodes]
 
 
-def check_pass(run, before, after):
-    """`run` is a pass or a list of rewrites. `after` is the result's nodes as text, without constants and types."""
+def check_pass(run, before, after, *, pins=False):
+    """Compares the text, then runs both graphs.
+
+    `run` is a pass or a list of rewrites. `after` is None if nothing may change, and else the new nodes as `nodes_of`
+    gives them. `pins` says whether the new graph holds only for these input sizes.
+    """
     graph = graph_of(before)
+    text = str(graph)
     result = run(graph) if callable(run) else apply_rewrites(graph, run)
     verify(result)
-    assert _nodes(result) == (
-        _nodes(graph) if after is None else [" ".join(line.split()) for line in after.strip().splitlines()]
-    )
-    feeds = sample_inputs(graph)
-    assert_close(reference(result, feeds), reference(graph, feeds), 1e-5)
+    assert str(graph) == text
+    assert _renumbered(nodes_of(result)) == _renumbered(nodes_of(graph) if after is None else _lines(after))
+    assert result.pinned == (pins or graph.pinned)
+    for seed in (0, 1):
+        feeds = sample_inputs(graph, seed)
+        # The second run takes the other side of each branch.
+        feeds |= {name: ~flag for name, flag in feeds.items() if flag.dtype == bool and seed}
+        assert_close(reference(result, feeds), reference(graph, feeds), 1e-5)
     return result
 
 
-def _nodes(graph):
-    lines = (" ".join(line.partition(" : ")[0].split()) for line in str(graph).splitlines() if line.startswith("%"))
-    return [line for line in lines if " = input" not in line and " = constant" not in line]
+def nodes_of(graph):
+    """The lines of the nodes and of a subgraph's `return`, without types. Constant settings stand in place."""
+    literals, lines = {}, []
+    for line in _lines(str(graph))[:-1]:
+        if constant := re.fullmatch(r"(%\S+) = constant \[(.*)\] : (\w+)\[(\d*)\]", line):
+            name, elements, dtype, count = constant.groups()
+            if dtype == "i64" or name.startswith("%literal"):
+                literals[name] = f"%[{elements}]" if count else f"%({elements})"
+        elif not re.match(r"pinned|%\S+ = (input|constant) ", line):
+            untyped = re.sub(r" : .*", "", line)
+            lines.append(re.sub(r"%[\w.]+", lambda name: literals.get(name[0], name[0]), untyped))
+    return lines
+
+
+def _renumbered(lines):
+    """Which numbers the builder gives to nameless values does not matter."""
+    numbers = {}
+    return [re.sub(r"%t\.\d+", lambda name: f"%t.{numbers.setdefault(name[0], len(numbers))}", line) for line in lines]
+
+
+def _lines(text):
+    return [" ".join(line.split()) for line in text.strip().splitlines()]
+
+
+def shape_of(text):
+    """The first output's shape, as the IR spells it."""
+    return str(graph_of(text).outputs[0].type).partition("[")[2][:-1]

@@ -201,9 +201,9 @@ class Translation:
         window, sizes = op.window, value.tensor.sizes[2:]
         is_padded, is_square = any(map(any, window.filled_pads)), len({*window.kernel}) == len({*window.strides}) == 1
         own = Window(window.kernel, window.strides, padding=Padding.SAME if is_padded else Padding.VALID)
-        fits = own.filled(sizes).pads == window.pads and own.output_sizes(sizes, clip=True) == window.output_sizes(
+        fits = own.filled(sizes).fixed_pads == window.fixed_pads and own.output_sizes(
             sizes, clip=True
-        )
+        ) == window.output_sizes(sizes, clip=True)
         is_average = op.kind is ops.Pooling.AVERAGE or (op.kind is ops.Pooling.AVERAGE_PADDED and not is_padded)
         if not (fits and is_square and is_average and window.spans == window.kernel):
             raise UnsupportedError("FFmpeg's only pool is a square, Same or Valid average of the real cells")

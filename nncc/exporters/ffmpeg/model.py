@@ -16,7 +16,6 @@ from nncc.ir.graph import Graph
 from nncc.ir.layouts import channels_last
 from nncc.ir.types import FLOAT32
 from nncc.passes import optimize
-from nncc.passes.cleanup import require_weights
 from nncc.passes.shape_inference import retype
 
 _LONGEST_NAME = 127
@@ -25,7 +24,7 @@ _PROBES = ((96, 144), (131, 101), (192, 128))
 
 
 def save(graph: Graph, path: Path) -> None:
-    require_weights(graph)
+    graph.require_weights()
     shape = graph.inputs[0].shape if len(graph.inputs) == 1 else None
     if shape is None or len(shape) != 4 or differ(shape[0], 1) or graph.inputs[0].dtype != FLOAT32:
         given = ", ".join(f"{value.dtype} {describe(value.shape)}" for value in graph.inputs)

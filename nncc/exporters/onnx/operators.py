@@ -183,9 +183,9 @@ def _window(w: Writer, window: Window, sized: Node | None = None) -> dict[str, A
         "strides": window.strides,
         "dilations": window.dilations,
     }
-    if window.pads is None:
+    if window.fixed_pads is None:
         return attributes | {"auto_pad": "SAME_UPPER" if window.padding is Padding.SAME else "SAME_LOWER"}
-    befores, afters = zip(*window.pads, strict=True)
+    befores, afters = zip(*window.fixed_pads, strict=True)
     if window.rounding is Rounding.CEIL_ALWAYS and any(
         map(lambda s, e, k: s + e > k, window.strides, afters, window.spans)
     ):
@@ -202,13 +202,13 @@ def _window(w: Writer, window: Window, sized: Node | None = None) -> dict[str, A
 
 def _transposed_window(w: Writer, op: ops.ConvTranspose) -> dict[str, Any]:
     attributes = _window(w, op.window)
-    if op.window.pads is None:
+    if op.window.fixed_pads is None:
         return attributes | {"output_shape": op.output_shape, "output_padding": op.output_padding}
     ends = [
         after - extra
-        for (_, after), extra in zip(op.window.pads, op.output_padding or [0] * op.window.rank, strict=True)
+        for (_, after), extra in zip(op.window.fixed_pads, op.output_padding or [0] * op.window.rank, strict=True)
     ]
-    pads = [*(before for before, _ in op.window.pads), *(max(end, 0) for end in ends)]
+    pads = [*(before for before, _ in op.window.fixed_pads), *(max(end, 0) for end in ends)]
     return attributes | {"pads": pads, "output_padding": [max(-end, 0) for end in ends]}
 
 

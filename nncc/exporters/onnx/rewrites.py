@@ -31,7 +31,7 @@ def computed_same_pads(b: Rewriter, op: ops.Conv | ops.Pool, node: Node) -> Valu
     """ONNX Runtime gets auto_pad wrong with a dilation, or a stride longer than the window."""
     window, (x, *parameters) = op.window, node.inputs
     is_safe = window.spans == window.kernel and all(map(int.__le__, window.strides, window.spans))
-    if window.pads is not None or is_safe:
+    if window.fixed_pads is not None or is_safe:
         return None
     sizes = b.apply(ops.Shape(2), x)
     reach = b.add(b.mul(b.div(b.sub(sizes, 1), window.strides), window.strides), window.spans)

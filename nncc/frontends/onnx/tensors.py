@@ -11,7 +11,7 @@ from onnx import SparseTensorProto, TensorProto, TypeProto
 from nncc.errors import ModelError, UnsupportedError, quoted
 from nncc.files import read_range
 from nncc.frontends.inputs import free_size
-from nncc.ir.dims import Dim, Symbol, describe
+from nncc.ir.dims import Dim, describe, named
 from nncc.ir.types import DTYPES, Array, DType, OptionalType, SequenceType, TensorType, Type
 
 _NAMES = {1: "f32", 2: "u8", 3: "i8", 4: "u16", 5: "i16", 6: "i32", 7: "i64", 9: "bool", 10: "f16", 11: "f64"}
@@ -47,7 +47,7 @@ def type_of(proto: TypeProto, name: str, allowed: tuple[str, ...] = ("sequence_t
 def _dim(dim: Any, name: str, axis: int) -> Dim:
     if dim.dim_value > 0:
         return int(dim.dim_value)
-    return free_size(name, axis) if dim.dim_param in ("", "?", "-1", "0") else Symbol(text(dim.dim_param))
+    return free_size(name, axis) if dim.dim_param in ("", "?", "-1", "0") else named(text(dim.dim_param))
 
 
 class Tensors:

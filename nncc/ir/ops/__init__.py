@@ -12,8 +12,8 @@ from nncc.ir.ops.containers import (
     SequenceLength,
     SequenceSplit,
 )
-from nncc.ir.ops.control import Fail, If, Loop
-from nncc.ir.ops.elementwise import Binary, Cast, Compare, Select, Unary
+from nncc.ir.ops.control import Control, Fail, If, Loop
+from nncc.ir.ops.elementwise import Binary, Cast, Compare, Elementwise, Select, Unary
 from nncc.ir.ops.indexing import Gather, GatherElements, GatherNd, NonZero, Range, ScatterElements, ScatterNd, Update
 from nncc.ir.ops.movement import END, Broadcast, Concat, Pad, PadMode, Slice, Tile, Transpose
 from nncc.ir.ops.numerical import BitCast, Determinant, Fourier, Random
@@ -32,7 +32,7 @@ from nncc.ir.ops.sampling import (
     RoiPool,
 )
 from nncc.ir.ops.shaping import Flatten, Identity, Placeholder, Reshape, Reshaping, Shape, Squeeze, Unsqueeze
-from nncc.ir.ops.windowed import Conv, ConvTranspose, Pool, PoolArgMax, Pooling
+from nncc.ir.ops.windowed import Conv, ConvTranspose, Pool, PoolArgMax, Pooling, Windowed
 
 __all__ = [
     "END",
@@ -46,11 +46,13 @@ __all__ = [
     "Cast",
     "Compare",
     "Concat",
+    "Control",
     "Conv",
     "ConvTranspose",
     "Coordinates",
     "Cumulative",
     "Determinant",
+    "Elementwise",
     "Empty",
     "Fail",
     "Flatten",
@@ -107,4 +109,5 @@ __all__ = [
     "Unique",
     "Unsqueeze",
     "Update",
+    "Windowed",
 ]

@@ -64,7 +64,11 @@ class SequenceJoin(_ContainerOp):
 
     def infer(self, sequence: Type) -> TensorType:
         element = _element(sequence)
-        return element.with_rank(None if element.rank is None else element.rank + self.stack)
+        if element.shape is None:
+            return element
+        axis = normalize_axis(self.axis, len(element.shape) + self.stack)
+        after = axis if self.stack else axis + 1
+        return element.with_shape((*element.shape[:axis], UNKNOWN, *element.shape[after:]))
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,8 @@ class SequenceSplit(_ContainerOp):
         if x.shape is None:
             return SequenceType(x.with_shape(None))
         axis = normalize_axis(self.axis, len(x.shape))
-        return SequenceType(x.with_shape((*x.shape[:axis], *(UNKNOWN,) * (lengths is not None), *x.shape[axis + 1 :])))
+        piece = () if lengths is None else (UNKNOWN,)
+        return SequenceType(x.with_shape((*x.shape[:axis], *piece, *x.shape[axis + 1 :])))
 
 
 @dataclass(frozen=True)

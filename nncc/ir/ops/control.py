@@ -1,35 +1,86 @@
 """Control flow. A subgraph sees nothing of the graph around it: what it captures is passed as operands."""
 
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
 
 from nncc.errors import ShapeError
-from nncc.ir.dims import UNKNOWN, Dim, Symbol, describe, is_static
-from nncc.ir.graph import Graph
+from nncc.ir import guards
+from nncc.ir.dims import (
+    UNKNOWN,
+    Condition,
+    Dim,
+    all_of,
+    any_of,
+    at_least,
+    at_most,
+    chosen,
+    describe,
+    equal,
+    most,
+    usually,
+)
+from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.names import Names
 from nncc.ir.op import Op
 from nncc.ir.ops.shaping import Identity
-from nncc.ir.types import BOOL, OptionalType, TensorType, Type, contradicts, either
+from nncc.ir.types import BOOL, OptionalType, TensorType, Type, contradicts, either, with_sizes, without_contents
+
+Retype: TypeAlias = Callable[[Graph, Sequence[Type]], Graph]
+"""Types a subgraph anew, for inputs of the given types."""
+
+Made = TypeVar("Made")
+
+
+class Control(Op, family=True):
+    """Holds subgraphs. Its type rule reads their outputs, so they must have been typed for its operands."""
+
+    takes_only_tensors = False
+    folds = False
+
+    def typed_for(self, retype: Retype, *operands: Any, **named: Any) -> Control:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class If(Op):
+class If(Control):
     """Runs one of two graphs on the operands after the condition."""
 
     then: Graph
     otherwise: Graph
     size_operands = (0,)
-    takes_only_tensors = False
-    folds = False
 
     def infer(self, condition: Type, *captured: Type) -> tuple[Type, ...]:
-        _check_scalar(condition, "b", "the condition")
-        branches = [_results(branch, captured) for branch in (self.then, self.otherwise)]
-        if len(branches[0]) != len(branches[1]):
-            raise ShapeError(f"one branch gives {len(branches[0])} results and the other {len(branches[1])}")
-        return tuple(map(either, *branches))
+        flag = _scalar(condition, "b", "the condition").single
+        then, otherwise = _results(self.then, captured), _results(self.otherwise, captured)
+        if len(then) != len(otherwise):
+            raise ShapeError(f"one branch gives {len(then)} results and the other {len(otherwise)}")
+        merged = [either(a, b, functools.partial(chosen, flag)) for a, b in zip(then, otherwise, strict=True)]
+        takes_then = guards.assume(at_least(flag, 1))
+        if takes_then is not None:
+            return tuple(then if takes_then else otherwise)
+        if _failure(self.then) or _failure(self.otherwise):
+            # Known contents would be folded, and the failure with them.
+            return tuple(map(without_contents, otherwise if _failure(self.then) else then))
+        return tuple(merged)
+
+    def typed_for(self, retype: Retype, condition: Type, *captured: Type) -> If:
+        takes_then = guards.assume(at_least(_scalar(condition, "b", "the condition").single, 1))
+        then, then_needs = _typed_if_reached(self.then, lambda: retype(self.then, captured), captured)
+        otherwise, other_needs = _typed_if_reached(self.otherwise, lambda: retype(self.otherwise, captured), captured)
+        if takes_then is None:
+            guards.require(any_of(all_of(*then_needs), all_of(*other_needs)), lambda: _failure(then))
+        else:
+            for need in then_needs if takes_then else other_needs:
+                guards.require(need, lambda: _failure(then if takes_then else otherwise))
+        return If(then, otherwise)
 
 
 @dataclass(frozen=True)
-class Loop(Op):
+class Loop(Control):
     """Runs `body` at most `trips` times, while the condition holds.
 
     The body takes (trip, condition, carried..., captured...) and gives (condition, carried..., stacked...).
@@ -38,38 +89,57 @@ class Loop(Op):
 
     body: Graph
     carried: int
-    takes_only_tensors = False
-    folds = False
 
     def infer(self, trips: Type, condition: Type, *operands: Type) -> tuple[Type, ...]:
-        _check_scalar(trips, "i", "the trip count")
-        _check_scalar(condition, "b", "the condition")
-        if not 0 <= self.carried <= min(len(operands), len(self.body.outputs) - 1):
-            raise ShapeError(f"the body does not carry {self.carried} values")
-        assert isinstance(trips, TensorType)
-        again, *results = _results(self.body, (trips.with_shape(()), TensorType(BOOL, ()), *operands))
-        _check_scalar(again, "b", "the body's condition")
-        carried = list(map(_carried, operands, results[: self.carried]))
+        again, *results = _results(self.body, (*self._counters(trips, condition, operands), *operands))
+        _scalar(again, "b", "the body's condition")
+        later = operands if _failure(self.body) else results
+        carried = list(map(_carried, operands, later[: self.carried]))
         for declared, type in zip(self.body.inputs[2:], carried, strict=False):
             _check_operand(declared.type, type)
         count = self.trip_count(trips, condition)
         return (*carried, *(_stacked(type, count) for type in results[self.carried :]))
 
-    def trip_count(self, trips: TensorType, condition: Type) -> Dim:
+    def typed_for(self, retype: Retype, trips: Type, condition: Type, *operands: Type) -> Loop:
+        counters = self._counters(trips, condition, operands)
+        first, captured = operands[: self.carried], operands[self.carried :]
+
+        def attempt(states: Sequence[Type]) -> tuple[Graph, list[Type]]:
+            body = retype(self.body, [*counters, *states, *captured])
+            return body, [value.type for value in body.outputs[1 : 1 + self.carried]]
+
+        inputs = [*counters, *map(without_contents, first), *captured]
+        body, needs = _typed_if_reached(self.body, lambda: settled(first, attempt), inputs)
+        never_runs = any_of(at_most(_single(trips), 0), equal(_single(condition), 0))
+        for need in needs:
+            guards.require(any_of(never_runs, need), lambda: _failure(body))
+        # If it may be skipped, whether the body fits is a case of its own.
+        if never_runs is not False and not _failure(body) and guards.assume(all_of(*needs)) is False:
+            body = failing("the body does not fit its operands", body.inputs, [value.type for value in body.outputs])
+        return Loop(body, self.carried)
+
+    def trip_count(self, trips: Type, condition: Type) -> Dim:
         """Known only if the condition can never end the loop."""
+        if _failure(self.body):
+            return 0  # or it gives nothing at all
         again = self.body.outputs[0]
         while again.producer is not None and isinstance(again.producer.op, Identity):
             again = again.producer.inputs[0]
-        holds = again is self.body.inputs[1] or (again.data is not None and bool(again.data.all()))
-        if not (holds and isinstance(condition, TensorType) and condition.contents == (True,) and trips.contents):
-            return UNKNOWN
-        count: Dim = trips.contents[0]
-        return max(count, 0) if isinstance(count, int) else count
+        goes_on = again is self.body.inputs[1] or again.number == 1
+        return most(_single(trips), 0) if goes_on and _single(condition) == 1 else UNKNOWN
+
+    def _counters(self, trips: Type, condition: Type, operands: Sequence[Type]) -> list[Type]:
+        """The types of the body's first two inputs."""
+        count = _scalar(trips, "i", "the trip count")
+        _scalar(condition, "b", "the condition")
+        if not 0 <= self.carried <= min(len(operands), len(self.body.outputs) - 1):
+            raise ShapeError(f"the body does not carry {self.carried} values")
+        return [count.with_shape(()), TensorType(BOOL, ())]
 
 
 @dataclass(frozen=True)
 class Fail(Op):
-    """Stands for a branch that is ill-typed, which is a fault only if the branch is taken."""
+    """Stands for a subgraph that is ill-typed, which is a fault only if it is run."""
 
     message: str
     types: tuple[Type, ...]
@@ -80,12 +150,72 @@ class Fail(Op):
         return self.types
 
 
-def _check_scalar(operand: Type, kind: str, role: str) -> None:
+def settled(first: Sequence[Type], attempt: Callable[[Sequence[Type]], tuple[Made, Sequence[Type]]]) -> Made:
+    """Makes a loop's body for ever looser types of its states, until the types that it gives back fit them."""
+    states = list(map(without_contents, first))
+    while True:
+        made, later = attempt(states)
+        looser = [either(state, _as_optional_as(state, type)) for state, type in zip(states, later, strict=True)]
+        if looser == states:
+            return made
+        states = looser
+
+
+def failing(message: str, inputs: Sequence[Value], results: Sequence[Type]) -> Graph:
+    """A subgraph that raises when it is run. It holds only for the sizes that did not fit, so it is pinned."""
+    types = tuple(with_sizes(type, lambda size: size if isinstance(size, int) else UNKNOWN) for type in results)
+    node = Node(Fail(message, types), (), ())
+    names = Names(value.name for value in inputs)
+    node.outputs = tuple(Value(names.numbered("failed"), type, node) for type in types)
+    return Graph(tuple(inputs), (node,), node.outputs, pinned=True)
+
+
+def _failure(graph: Graph) -> str:
+    """The message, if the graph stands for an ill-typed one."""
+    match graph.nodes:
+        case [Node(op=Fail(message))]:
+            return message
+    return ""
+
+
+def _typed_if_reached(old: Graph, make: Callable[[], Graph], inputs: Sequence[Type]) -> tuple[Graph, list[Condition]]:
+    """A subgraph that may never run, typed anew, and what it needs in order to run."""
+    _check_count(old, inputs)
+    with guards.branch() as needs:
+        try:
+            graph = make()
+        except ShapeError as error:
+            values = [Value(value.name, type) for value, type in zip(old.inputs, inputs, strict=True)]
+            graph = failing(str(error), values, [value.type for value in old.outputs])
+    return graph, [False] if _failure(graph) else needs
+
+
+def _scalar(operand: Type, kind: str, role: str) -> TensorType:
     if not isinstance(operand, TensorType):
         raise ShapeError(f"{role} must be a tensor")
     operand.require(kind, role)
-    if is_static(operand.shape) and set(operand.shape) - {1}:
-        raise ShapeError(f"{role} must be a single value, but its shape is {describe(operand.shape)}")
+    shape = operand.shape or ()
+    guards.require_equal(
+        shape, (1,) * len(shape), lambda: f"{role} must be a single value, but its shape is {describe(shape)}"
+    )
+    return operand
+
+
+def _single(operand: Type) -> Dim:
+    element: Dim = operand.single if isinstance(operand, TensorType) else UNKNOWN
+    return element
+
+
+def _results(graph: Graph, operands: Sequence[Type]) -> list[Type]:
+    _check_count(graph, operands)
+    for declared, given in zip(graph.inputs, operands, strict=True):
+        _check_operand(declared.type, given)
+    return [value.type for value in graph.outputs]
+
+
+def _check_count(graph: Graph, operands: Sequence[Type]) -> None:
+    if len(graph.inputs) != len(operands):
+        raise ShapeError(f"the subgraph takes {len(graph.inputs)} values, but is given {len(operands)}")
 
 
 def _check_operand(declared: Type, given: Type) -> None:
@@ -97,28 +227,21 @@ def _without_option(type: Type) -> Type:
     return type.element if isinstance(type, OptionalType) else type
 
 
-def _results(graph: Graph, operands: tuple[Type, ...]) -> list[Type]:
-    """The graph's output types, with the sizes that the operands give to its symbols."""
-    if len(graph.inputs) != len(operands):
-        raise ShapeError(f"the subgraph takes {len(graph.inputs)} values, but is given {len(operands)}")
-    sizes: dict[Dim, Dim] = {}
-    for declared, given in zip(graph.inputs, operands, strict=True):
-        _check_operand(declared.type, given)
-        if isinstance(given, TensorType):
-            pairs = zip(declared.shape or (), given.shape or (), strict=False)
-            for symbol, size in ((symbol, size) for symbol, size in pairs if isinstance(symbol, Symbol)):
-                sizes[symbol] = size if sizes.get(symbol, size) == size else UNKNOWN
-    return [
-        value.type if value.shape is None else value.tensor.with_shape(sizes.get(dim, dim) for dim in value.shape)
-        for value in graph.outputs
-    ]
+def _as_optional_as(model: Type, type: Type) -> Type:
+    """A state that starts out as an optional may be a plain value from then on."""
+    return OptionalType(type) if isinstance(model, OptionalType) and not isinstance(type, OptionalType) else type
 
 
 def _carried(first: Type, later: Type) -> Type:
-    return either(_without_option(first), later) if not isinstance(later, OptionalType) else either(first, later)
+    return either(first if isinstance(later, OptionalType) else _without_option(first), later)
 
 
 def _stacked(type: Type, count: Dim) -> TensorType:
     if not isinstance(type, TensorType):
         raise ShapeError("only tensors can be stacked over the trips of a loop")
-    return type.with_shape(None if type.shape is None else (count, *type.shape))
+    # Without a trip, the body may not fit its operands, and then its formulas mean nothing.
+    is_sure = guards.are_recorded() or at_least(count, 1) is True
+    if type.shape is None:
+        return type.with_shape(None)
+    sizes = (size if is_sure or isinstance(size, int) else usually(size) for size in type.shape)
+    return type.with_shape((count, *sizes))

@@ -1,17 +1,18 @@
-"""Ops that compute each element from the elements at the same place, with NumPy's broadcasting."""
+"""Arithmetic, comparisons and casts, with NumPy's broadcasting."""
 
 import enum
-import operator
 from dataclasses import dataclass
 
-import numpy as np
-
-from nncc.ir.dims import UNKNOWN, Dim
+from nncc.ir.broadcasting import broadcast_shapes
 from nncc.ir.op import Op
-from nncc.ir.types import BOOL, INT32, INT64, DType, TensorType, broadcast_shapes, common_dtype, kind_of
+from nncc.ir.types import BOOL, DType, TensorType, common_dtype
 
 
-class Unary(Op, enum.Enum):
+class Elementwise(Op, family=True):
+    """Each element of the result comes from the operands' elements at its own place."""
+
+
+class Unary(Elementwise, enum.Enum):
     ABS = "abs"
     NEG = "neg"
     SIGN = "sign"
@@ -41,12 +42,14 @@ class Unary(Op, enum.Enum):
     NOT = "not"  # bitwise on integers
 
     def infer(self, x: TensorType) -> TensorType:
-        on_integers_too = self in (Unary.ABS, Unary.NEG, Unary.SIGN, Unary.RELU)
-        x.require("bi" if self is Unary.NOT else "fi" if on_integers_too else "f")
+        if self is Unary.NOT:
+            x.require("bi")
+        else:
+            x.require("fi" if self in (Unary.ABS, Unary.NEG, Unary.SIGN, Unary.RELU) else "f")
         return x.with_shape(x.shape)
 
 
-class Binary(Op, enum.Enum):
+class Binary(Elementwise, enum.Enum):
     ADD = "add"
     SUB = "sub"
     MUL = "mul"
@@ -69,21 +72,10 @@ class Binary(Op, enum.Enum):
             a.require("bi")
         else:
             a.require("i" if self in (Binary.SHIFT_LEFT, Binary.SHIFT_RIGHT) else "fi")
-        if dtype not in (INT32, INT64) or not a.contents or not b.contents:
-            return TensorType(dtype, shape)
-        count = max(len(a.contents), len(b.contents))
-        pairs = zip(a.contents * (count // len(a.contents)), b.contents * (count // len(b.contents)), strict=True)
-        return TensorType(dtype, shape, tuple(_fitting(self._on_sizes(x, y), dtype) for x, y in pairs))
-
-    def _on_sizes(self, x: Dim, y: Dim) -> Dim:
-        if self is Binary.DIV:
-            rounds_down = isinstance(y, int) and y > 0 and not (isinstance(x, int) and x < 0)
-            return x // y if rounds_down else UNKNOWN
-        function = {Binary.ADD: operator.add, Binary.SUB: operator.sub, Binary.MUL: operator.mul}.get(self)
-        return function(x, y) if function else UNKNOWN
+        return TensorType(dtype, shape)
 
 
-class Compare(Op, enum.Enum):
+class Compare(Elementwise, enum.Enum):
     EQUAL = "equal"
     LESS = "less"
     LESS_EQUAL = "less_equal"
@@ -94,7 +86,7 @@ class Compare(Op, enum.Enum):
 
 
 @dataclass(frozen=True)
-class Select(Op):
+class Select(Elementwise):
     """`a` where the condition holds, else `b`."""
 
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
@@ -103,18 +95,10 @@ class Select(Op):
 
 
 @dataclass(frozen=True)
-class Cast(Op):
+class Cast(Elementwise):
     """Floats become integers by rounding toward zero; integers that do not fit wrap around."""
 
     to: DType
 
     def infer(self, x: TensorType) -> TensorType:
-        if x.contents is not None and kind_of(x.dtype) == "i" and self.to in (INT32, INT64):
-            return TensorType(self.to, x.shape, tuple(_fitting(size, self.to) for size in x.contents))
         return TensorType(self.to, x.shape)
-
-
-def _fitting(size: Dim, dtype: DType) -> Dim:
-    """What overflows is left for the interpreter to work out."""
-    limits = np.iinfo(dtype)
-    return UNKNOWN if isinstance(size, int) and not limits.min <= size <= limits.max else size

@@ -5,8 +5,10 @@ import math
 from dataclasses import dataclass
 
 from nncc.errors import ShapeError
-from nncc.ir.dims import UNKNOWN, Symbol, describe, is_static, shapes_differ
+from nncc.ir.dims import UNKNOWN, Dim, at_most, ceil_div, describe, equal, most, product
+from nncc.ir.guards import require, require_equal
 from nncc.ir.op import Op
+from nncc.ir.ratios import whole_number
 from nncc.ir.types import INT64, TensorType, common_dtype, normalize_axis
 
 
@@ -21,12 +23,7 @@ class Gather(Op):
         if x.shape is None or indices.shape is None:
             return x.with_shape(None)
         axis = normalize_axis(self.axis, len(x.shape))
-        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-        if x.contents is None or not is_static(indices.contents):
-            return x.with_shape(shape)
-        for index in indices.contents:
-            check_index(index, len(x.contents))
-        return TensorType(x.dtype, shape, tuple(x.contents[index] for index in indices.contents))
+        return x.with_shape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
 @dataclass(frozen=True)
@@ -51,10 +48,12 @@ class GatherNd(Op):
         if x.shape is None or indices.shape is None:
             return x.with_shape(None)
         shared = self.batch_axes
-        if not 0 <= shared < len(indices.shape) or shapes_differ(x.shape[:shared], indices.shape[:shared]):
-            raise ShapeError(
-                f"{describe(x.shape)} and the indices {describe(indices.shape)} do not share {shared} axes"
-            )
+
+        def problem() -> str:
+            return f"{describe(x.shape)} and the indices {describe(indices.shape)} do not share {shared} axes"
+
+        require(0 <= shared < len(indices.shape), problem)
+        require_equal(x.shape[:shared], indices.shape[:shared], problem)
         depth = indices.shape[-1]
         if not isinstance(depth, int):
             return x.with_shape(None)
@@ -106,13 +105,10 @@ class Range(Op):
         dtype = common_dtype(start, end, step)
         start.require("fi")
         for bound in (start, end, step):
-            if is_static(bound.shape) and math.prod(bound.shape) != 1:
-                raise ShapeError(f"a range's bounds are single numbers, but one has shape {describe(bound.shape)}")
-        first, last, stride = ((bound.contents or (UNKNOWN,))[0] for bound in (start, end, step))
-        if first == 0 and stride == 1 and isinstance(last, Symbol):
-            return TensorType(dtype, (last,))
+            _require_single(bound)
+        first, last, stride = start.single, end.single, step.single
         if not all(isinstance(number, int | float) for number in (first, last, stride)):
-            return TensorType(dtype, (UNKNOWN,))
+            return TensorType(dtype, (_free_count(whole_number(first), whole_number(last), whole_number(stride)),))
         if stride == 0 or not math.isfinite((last - first) / stride):
             raise ShapeError(f"the range from {first} to {last} in steps of {stride} has no end")
         count = -((first - last) // stride) if isinstance(stride, int) else math.ceil((last - first) / stride)
@@ -132,19 +128,35 @@ def check_index(index: int, size: int) -> None:
         raise ShapeError(f"index {index} is out of range for an axis of size {size}")
 
 
+def _require_single(bound: TensorType) -> None:
+    count = UNKNOWN if bound.shape is None else product(bound.shape)
+    require(equal(count, 1), lambda: f"a range's bounds are single numbers, but one has shape {describe(bound.shape)}")
+
+
+def _free_count(first: Dim, last: Dim, stride: Dim) -> Dim:
+    if not isinstance(stride, int) or stride == 0:
+        return UNKNOWN
+    distance = last - first if stride > 0 else first - last
+    return most(ceil_div(distance, abs(stride)), 0)
+
+
 def _check_element_indices(x: TensorType, indices: TensorType, axis: int) -> None:
+    def problem() -> str:
+        return f"the indices {describe(indices.shape)} are larger than the input {describe(x.shape)}"
+
     indices.require("i", "the indices")
     if x.shape is None:
         return
-    axis = normalize_axis(axis, len(x.shape))
-    for other, (size, count) in enumerate(
-        zip(x.shape, indices.shape_of_rank(len(x.shape), "the indices"), strict=True)
-    ):
-        if other != axis and isinstance(size, int) and isinstance(count, int) and count > size:
-            raise ShapeError(f"the indices {describe(indices.shape)} are larger than the input {describe(x.shape)}")
+    indexed = normalize_axis(axis, len(x.shape))
+    counts = indices.shape_of_rank(len(x.shape), "the indices")
+    for other, size in enumerate(x.shape):
+        if other != indexed:
+            require(at_most(counts[other], size), problem)
 
 
 def _check_updates(needed: TensorType, updates: TensorType) -> None:
+    def problem() -> str:
+        return f"the indices need updates of shape {describe(needed.shape)}, not {describe(updates.shape)}"
+
     common_dtype(needed, updates)
-    if shapes_differ(needed.shape, updates.shape):
-        raise ShapeError(f"the indices need updates of shape {describe(needed.shape)}, not {describe(updates.shape)}")
+    require_equal(needed.shape, updates.shape, problem)

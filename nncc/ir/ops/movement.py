@@ -4,18 +4,13 @@ import enum
 from dataclasses import dataclass
 
 from nncc.errors import ShapeError
-from nncc.ir.dims import UNKNOWN, Dim, Symbol, ceil_div, describe, differ, is_static, sharper
+from nncc.ir.broadcasting import broadcast_shapes
+from nncc.ir.dims import UNKNOWN, Dim, any_of, at_least, at_most, describe, equal, least, most, sharper
 from nncc.ir.graph import Node
+from nncc.ir.guards import require
 from nncc.ir.op import Op
-from nncc.ir.types import (
-    MAX_CONTENTS,
-    TensorType,
-    broadcast_shapes,
-    common_dtype,
-    kind_of,
-    normalize_axes,
-    normalize_axis,
-)
+from nncc.ir.slicing import slice_indices, slice_length
+from nncc.ir.types import TensorType, common_dtype, normalize_axes, normalize_axis
 
 END = 2**63 - 1
 """A slice bound beyond every size."""
@@ -46,15 +41,19 @@ class Concat(Op):
             return TensorType(dtype, None)
         joined = normalize_axis(self.axis, rank)
         shape = list(first.shape_of_rank(rank))
+
+        def merged(axis: int, size: Dim) -> Dim:
+            def problem() -> str:
+                listed = ", ".join(describe(part.shape) for part in parts)
+                return f"cannot join {listed} along axis {joined}: they differ on axis {axis}"
+
+            if axis == joined:
+                return shape[axis] + size
+            require(equal(shape[axis], size), problem)
+            return sharper(shape[axis], size)
+
         for part in others:
-            for axis, dim in enumerate(part.shape_of_rank(rank, "each part")):
-                if axis != joined and differ(shape[axis], dim):
-                    listed = ", ".join(describe(part.shape) for part in parts)
-                    raise ShapeError(f"cannot join {listed} along axis {joined}: they differ on axis {axis}")
-                shape[axis] = shape[axis] + dim if axis == joined else sharper(shape[axis], dim)
-        if rank == 1 and kind_of(dtype) != "f" and isinstance(shape[0], int) and shape[0] <= MAX_CONTENTS:
-            contents = tuple(entry for part in parts for entry in part.contents or (UNKNOWN,) * part.sizes[0])
-            return TensorType(dtype, tuple(shape), contents)
+            shape = list(map(merged, range(rank), part.shape_of_rank(rank, "each part")))
         return TensorType(dtype, tuple(shape))
 
 
@@ -76,17 +75,12 @@ class Slice(Op):
             (1,) * len(listed) if steps is None else _one_per_axis(steps, listed, "steps"),
             strict=True,
         )
-        shape, contents = list(x.shape), x.contents
+        shape = list(x.shape)
         for axis, (start, end, step) in zip(normalize_axes(listed, len(shape)), bounds, strict=True):
             if step == 0:
                 raise ShapeError(f"the step on axis {axis} is 0")
-            size = shape[axis]
-            if isinstance(size, int) and isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
-                taken = self.indices(size, start, end, step)
-                shape[axis], contents = len(taken), contents and tuple(contents[index] for index in taken)
-            else:
-                shape[axis], contents = _free_length(size, start, end, step), None
-        return TensorType(x.dtype, tuple(shape), contents)
+            shape[axis] = slice_length(shape[axis], start, end, step)
+        return x.with_shape(shape)
 
     @staticmethod
     def spans(node: Node) -> list[range]:
@@ -95,13 +89,10 @@ class Slice(Op):
         axes, starts, ends, *steps = (value.integers for value in node.inputs[1:])
         spans = [range(size) for size in sizes]
         for axis, start, end, step in zip(axes, starts, ends, steps[0] if steps else [1] * len(axes), strict=True):
-            spans[axis] = Slice.indices(sizes[axis], start, end, step)
+            spans[axis] = slice_indices(sizes[axis], start, end, step)
         return spans
 
-    @staticmethod
-    def indices(size: int, start: int, end: int, step: int) -> range:
-        # Unlike in Python, a backward slice that starts before the first element starts at it.
-        return range(size)[max(start, -size) : end : step]
+    indices = staticmethod(slice_indices)
 
 
 class PadMode(enum.Enum):
@@ -131,10 +122,8 @@ class Pad(Op):
         shape = list(x.shape)
         amounts = zip(_one_per_axis(before, listed, "pads"), _one_per_axis(after, listed, "pads"), strict=True)
         for axis, (first, last) in zip(normalize_axes(listed, len(shape)), amounts, strict=True):
-            size = shape[axis]
-            if isinstance(size, int) and isinstance(first, int) and isinstance(last, int):
-                self._check(axis, size, first, last)
-            shape[axis] = size + first + last
+            self._check(axis, shape[axis], first, last)
+            shape[axis] += first + last
         return x.with_shape(shape)
 
     @staticmethod
@@ -148,18 +137,27 @@ class Pad(Op):
             amounts[axis] = before, after
         return amounts
 
-    def _check(self, axis: int, size: int, before: int, after: int) -> None:
-        if size + before + after < 0:
-            raise ShapeError(f"pads ({before}, {after}) crop more than the {size} cells of axis {axis}")
-        left, widest = max(0, size + min(before, 0) + min(after, 0)), max(before, after)
-        if self.mode is PadMode.CONSTANT or widest <= 0:
+    def _check(self, axis: int, size: Dim, before: Dim, after: Dim) -> None:
+        require(
+            at_least(size + before + after, 0),
+            lambda: f"pads ({before}, {after}) crop more than the {size} cells of axis {axis}",
+        )
+        if self.mode is PadMode.CONSTANT:
             return
-        most = {PadMode.REFLECT: left - 1, PadMode.SYMMETRIC: left}.get(self.mode, widest if left else 0)
-        if widest > most:
-            raise ShapeError(
-                f"{self.mode.value} padding can add at most {max(most, 0)} cells to the {left} of axis {axis},"
+        left = most(size + least(before, 0) + least(after, 0), 0)
+        widest = most(before, after)
+        # A mirror can show each cell once, and the other modes need one cell to repeat.
+        room = {PadMode.REFLECT: left - 1, PadMode.SYMMETRIC: left}.get(self.mode)
+        has_cells = at_least(left, 1) if room is None else at_most(widest, room)
+
+        def problem() -> str:
+            allowed = 0 if room is None else most(room, 0)
+            return (
+                f"{self.mode.value} padding can add at most {allowed} cells to the {left} of axis {axis},"
                 f" but the pads are ({before}, {after})"
             )
+
+        require(any_of(at_most(widest, 0), has_cells), problem)
 
 
 @dataclass(frozen=True)
@@ -170,8 +168,8 @@ class Broadcast(Op):
 
     def infer(self, x: TensorType, shape: TensorType) -> TensorType:
         sizes = shape.entries("the shape")
-        if sizes is not None and any(isinstance(size, int) and size < 0 for size in sizes):
-            raise ShapeError(f"the shape {list(sizes)} has a negative size")
+        for size in sizes or ():
+            require(at_least(size, 0), lambda: f"the shape {list(sizes or ())} has a negative size")
         return x.with_shape(broadcast_shapes(x.shape, sizes))
 
 
@@ -185,8 +183,8 @@ class Tile(Op):
         if x.shape is None:
             return x.with_shape(None)
         counts = _one_per_axis(repeats, tuple(range(len(x.shape))), "repeats")
-        if any(isinstance(count, int) and count < 0 for count in counts):
-            raise ShapeError(f"the repeats {list(counts)} must not be negative")
+        for count in counts:
+            require(at_least(count, 0), lambda: f"the repeats {list(counts)} must not be negative")
         return x.with_shape(size * count for size, count in zip(x.shape, counts, strict=True))
 
 
@@ -197,11 +195,3 @@ def _one_per_axis(operand: TensorType, axes: tuple[int, ...], role: str) -> tupl
     if len(entries) != len(axes):
         raise ShapeError(f"the {role} {list(entries)} must have one entry for each of the axes {list(axes)}")
     return entries
-
-
-def _free_length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
-    """The length of a slice of a free size, where clamping cannot change it."""
-    to_the_end = end == size or (isinstance(end, int) and end >= 2**31 - 1)
-    if isinstance(size, Symbol) and start == 0 and to_the_end and is_static(steps := (step,)) and steps[0] > 0:
-        return ceil_div(size, steps[0])
-    return UNKNOWN

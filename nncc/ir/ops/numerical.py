@@ -3,18 +3,21 @@
 from dataclasses import dataclass
 
 from nncc.errors import ShapeError
-from nncc.ir.dims import describe, differ
+from nncc.ir.dims import at_least, describe, equal
+from nncc.ir.guards import require
 from nncc.ir.op import Op
-from nncc.ir.types import FLOAT32, DType, TensorType, broadcast_shapes, normalize_axis
+from nncc.ir.types import FLOAT32, DType, TensorType, normalize_axis
 
 
 @dataclass(frozen=True)
 class Determinant(Op):
     def infer(self, x: TensorType) -> TensorType:
         x.require("f")
-        if x.shape is not None and (len(x.shape) < 2 or differ(*x.shape[-2:])):
-            raise ShapeError(f"a determinant needs square matrices, but the shape is {describe(x.shape)}")
-        return x.with_shape(x.shape and x.shape[:-2])
+        if x.shape is None:
+            return x.with_shape(None)
+        is_square = len(x.shape) >= 2 and equal(x.shape[-2], x.shape[-1])
+        require(is_square, lambda: f"a determinant needs square matrices, but the shape is {describe(x.shape)}")
+        return x.with_shape(x.shape[:-2])
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,15 @@ class Fourier(Op):
         x.require("f")
         axis.shape_of_rank(0, "the axis")
         axes = axis.numbers("the axis")
-        if x.shape is not None:
-            last = len(x.shape) - 1
-            if last < 1 or differ(x.shape[-1], 2) or (axes and normalize_axis(axes[0], last + 1) == last):
-                raise ShapeError(f"the last axis of {describe(x.shape)} must hold the two parts of complex numbers")
+        if x.shape is None:
+            return x.with_shape(None)
+
+        def problem() -> str:
+            return f"the last axis of {describe(x.shape)} must hold the two parts of complex numbers"
+
+        rank = len(x.shape)
+        require(rank >= 2 and equal(x.shape[-1], 2), problem)
+        require(not axes or normalize_axis(axes[0], rank) != rank - 1, problem)
         return x.with_shape(x.shape)
 
 
@@ -46,9 +54,9 @@ class Random(Op):
 
     def infer(self, shape: TensorType) -> TensorType:
         sizes = shape.entries("the shape")
-        if any(isinstance(size, int) and size < 0 for size in sizes or ()):
-            raise ShapeError(f"the shape {describe(sizes)} has a negative size")
-        return TensorType(FLOAT32, broadcast_shapes(sizes))
+        for size in sizes or ():
+            require(at_least(size, 0), lambda: f"the shape {describe(sizes)} has a negative size")
+        return TensorType(FLOAT32, sizes)
 
 
 @dataclass(frozen=True)

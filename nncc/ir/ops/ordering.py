@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from nncc.errors import ShapeError
-from nncc.ir.dims import UNKNOWN, describe, differ
+from nncc.ir.dims import UNKNOWN, at_least, at_most, describe
+from nncc.ir.guards import require, require_equal
 from nncc.ir.op import Op
 from nncc.ir.types import INT64, TensorType, normalize_axis
 
@@ -19,15 +20,17 @@ class TopK(Op):
     def infer(self, x: TensorType, k: TensorType) -> tuple[TensorType, TensorType]:
         x.require("fi")
         entries = k.entries("k") or (UNKNOWN,)
-        shape = None
-        if x.shape is not None:
-            axis, count = normalize_axis(self.axis, len(x.shape)), entries[0]
-            size = x.shape[axis]
-            if len(entries) != 1 or (
-                isinstance(count, int) and (count < 0 or (isinstance(size, int) and count > size))
-            ):
-                raise ShapeError(f"cannot take the top {describe(entries)} of the {size} elements on axis {axis}")
-            shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+        if x.shape is None:
+            return x.with_shape(None), TensorType(INT64, None)
+        axis = normalize_axis(self.axis, len(x.shape))
+        size, count = x.shape[axis], entries[0]
+
+        def problem() -> str:
+            return f"cannot take the top {describe(entries)} of the {size} elements on axis {axis}"
+
+        require(len(entries) == 1 and at_least(count, 0), problem)
+        require(at_most(count, size), problem)
+        shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
         return x.with_shape(shape), TensorType(INT64, shape)
 
 
@@ -44,8 +47,10 @@ class ArgMax(Op):
         if x.shape is None:
             return TensorType(INT64, None)
         axis = normalize_axis(self.axis, len(x.shape))
-        if x.shape[axis] == 0:
-            raise ShapeError(f"axis {axis} of {describe(x.shape)} is empty, so none of its elements is the best")
+        require(
+            at_least(x.shape[axis], 1),
+            lambda: f"axis {axis} of {describe(x.shape)} is empty, so none of its elements is the best",
+        )
         return TensorType(INT64, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
 
 
@@ -103,6 +108,9 @@ class NonMaxSuppression(Op):
             limit.shape_of_rank(0, "each threshold")
         samples, count, corners = boxes.shape_of_rank(3, "the boxes")
         scored_samples, _, scored = scores.shape_of_rank(3, "the scores")
-        if differ(corners, 4) or differ(samples, scored_samples) or differ(count, scored):
-            raise ShapeError(f"the boxes {describe(boxes.shape)} do not fit the scores {describe(scores.shape)}")
+        require_equal(
+            (samples, count, corners),
+            (scored_samples, scored, 4),
+            lambda: f"the boxes {describe(boxes.shape)} do not fit the scores {describe(scores.shape)}",
+        )
         return TensorType(INT64, (UNKNOWN, 3))

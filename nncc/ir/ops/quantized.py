@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from nncc.errors import ShapeError
-from nncc.ir.op import Op
-from nncc.ir.types import INT32, TensorType, broadcast_shapes, common_dtype
+from nncc.ir.broadcasting import broadcast_shapes
+from nncc.ir.ops.elementwise import Elementwise
+from nncc.ir.types import INT32, TensorType, common_dtype
 
 
 @dataclass(frozen=True)
-class Requantize(Op):
+class Requantize(Elementwise):
     """`x * multiplier / 2**31 * 2**shift` on int32, with broadcasting, rounded twice as TFLite does.
 
     A positive shift is applied first. Dividing by 2**31 rounds halves up; a negative shift then rounds halves away

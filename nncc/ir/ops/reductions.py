@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncc.errors import ShapeError
-from nncc.ir.dims import describe, differ, shapes_differ
+from nncc.ir.broadcasting import broadcast_shapes
+from nncc.ir.dims import UNKNOWN, Dim, describe, equal
+from nncc.ir.guards import require
 from nncc.ir.op import Op
-from nncc.ir.types import Array, TensorType, broadcast_shapes, common_dtype, normalize_axes
+from nncc.ir.types import Array, TensorType, common_dtype, normalize_axes
 
 
 class Reduction(enum.Enum):
@@ -49,10 +51,13 @@ class MatMul(Op):
         a.require("fi")
         if a.shape is None or b.shape is None:
             return TensorType(dtype, None)
-        if not a.shape or not b.shape or differ(a.shape[-1], b.shape[-2:][0]):
-            raise ShapeError(f"cannot multiply matrices of shapes {describe(a.shape)} and {describe(b.shape)}")
+        is_vector = len(b.shape) == 1
+        fits = bool(a.shape and b.shape) and equal(a.shape[-1], b.shape[0 if is_vector else -2])
+        require(fits, lambda: f"cannot multiply matrices of shapes {describe(a.shape)} and {describe(b.shape)}")
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2]) or ()
-        return TensorType(dtype, batch + a.shape[-2:-1] + b.shape[1:][-1:])
+        rows = a.shape[-2:-1]
+        columns = () if is_vector else b.shape[-1:]
+        return TensorType(dtype, batch + rows + columns)
 
 
 @dataclass(frozen=True)
@@ -78,11 +83,9 @@ class BatchNorm(Op):
     def infer(
         self, x: TensorType, gain: TensorType, shift: TensorType, mean: TensorType, variance: TensorType
     ) -> TensorType:
-        _require_channels(x)
+        channels = _channels(x)
         for role, parameter in {"gain": gain, "shift": shift, "mean": mean, "variance": variance}.items():
-            shape = parameter.shape_of_rank(1, f"the {role}")
-            if x.shape is not None and shapes_differ(shape, x.shape[1:2]):
-                raise ShapeError(f"the {role} has {shape[0]} values, but the input has {x.shape[1]} channels")
+            _require_one_per_channel(role, parameter, channels)
         return TensorType(common_dtype(x, gain, shift, mean, variance), x.shape)
 
     def as_affine(self, gain: Array, shift: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
@@ -102,13 +105,19 @@ class Lrn(Op):
     bias: float
 
     def infer(self, x: TensorType) -> TensorType:
-        _require_channels(x)
+        _channels(x)
         if self.size < 1:
             raise ShapeError(f"size {self.size} must be at least 1")
         return x.with_shape(x.shape)
 
 
-def _require_channels(x: TensorType) -> None:
+def _channels(x: TensorType) -> Dim:
     x.require("f")
     if x.shape is not None and len(x.shape) < 2:
         raise ShapeError(f"the input needs a batch and a channel axis, but its shape is {describe(x.shape)}")
+    return UNKNOWN if x.shape is None else x.shape[1]
+
+
+def _require_one_per_channel(role: str, parameter: TensorType, channels: Dim) -> None:
+    (count,) = parameter.shape_of_rank(1, f"the {role}")
+    require(equal(count, channels), lambda: f"the {role} has {count} values, but the input has {channels} channels")

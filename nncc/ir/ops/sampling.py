@@ -4,11 +4,11 @@ import enum
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from nncc.errors import ShapeError
-from nncc.ir.dims import UNKNOWN, Dim, Shape, describe, differ, is_static
+from nncc.ir.dims import UNKNOWN, Dim, Shape, any_of, at_least, describe, equal, is_static
+from nncc.ir.guards import require, require_equal
 from nncc.ir.op import Op
+from nncc.ir.ratios import scaled_size
 from nncc.ir.types import TensorType, kind_of, normalize_axes
 
 
@@ -66,13 +66,14 @@ class Resize(Op):
     def infer(self, x: TensorType, target: TensorType, region: TensorType | None = None) -> TensorType:
         x.require("fib" if self.interpolation is Interpolation.NEAREST else "fi")
         target.require("fi", "the sizes or scales")
-        for role, operand, count in (("sizes or scales", target, 1), ("region", region, 2)):
-            if operand is not None and differ(operand.shape_of_rank(1, f"the {role}")[0], count * len(self.axes)):
-                raise ShapeError(f"{describe(operand.shape)} numbers as the {role} do not fit {len(self.axes)} axes")
+        self._check_count("sizes or scales", target, per_axis=1)
+        if region is not None:
+            self._check_count("region", region, per_axis=2)
         if x.shape is None:
             return x.with_shape(None)
         axes = normalize_axes(self.axes, len(x.shape))
-        resized = dict(zip(axes, self.geometry([x.shape[axis] for axis in axes], target)[0], strict=True))
+        new_sizes, _ = self.geometry([x.shape[axis] for axis in axes], target)
+        resized = dict(zip(axes, new_sizes, strict=True))
         return x.with_shape(resized.get(axis, size) for axis, size in enumerate(x.shape))
 
     def geometry(self, sizes: list[Dim], target: TensorType) -> tuple[Shape, tuple[float, ...]]:
@@ -81,11 +82,16 @@ class Resize(Op):
         if asked is None:
             return (UNKNOWN,) * len(old), ()
         if kind_of(target.dtype) == "f":
-            if not all(0 < scale < math.inf for scale in asked):
+            if not all(0 < scale < math.inf for scale in asked if isinstance(scale, float)):
                 raise ShapeError(f"the scales {list(asked)} must be above 0")
-            return tuple(map(_scaled, old, asked)), asked
-        if any(isinstance(new, int) and (new < 0 or (size == 0 < new)) for size, new in zip(old, asked, strict=True)):
-            raise ShapeError(f"cannot resize {describe(old)} to {describe(asked)}")
+            return tuple(map(scaled_size, old, asked)), asked
+
+        def problem() -> str:
+            return f"cannot resize {describe(old)} to {describe(asked)}"
+
+        for size, new in zip(old, asked, strict=True):
+            require(at_least(new, 0), problem)
+            require(any_of(at_least(size, 1), equal(new, 0)), problem)
         if not is_static(old) or not is_static(asked):
             return asked if self.aspect is Aspect.STRETCH else (UNKNOWN,) * len(old), ()
         scales = tuple(new / size if size else 1.0 for size, new in zip(old, asked, strict=True))
@@ -94,12 +100,12 @@ class Resize(Op):
         scale = min(scales) if self.aspect is Aspect.NOT_LARGER else max(scales)
         return tuple(int(size * scale + 0.5) for size in old), (scale,) * len(old)
 
-
-def _scaled(size: Dim, scale: float) -> Dim:
-    if scale.is_integer():
-        return size * int(scale)
-    # In float32, as the scale was: 10 * 0.7 is then 7.
-    return int(np.float32(size) * np.float32(scale)) if isinstance(size, int) else UNKNOWN
+    def _check_count(self, role: str, operand: TensorType, per_axis: int) -> None:
+        (count,) = operand.shape_of_rank(1, f"the {role}")
+        require(
+            equal(count, per_axis * len(self.axes)),
+            lambda: f"{count} numbers as the {role} do not fit {len(self.axes)} axes",
+        )
 
 
 class Border(enum.Enum):
@@ -121,8 +127,14 @@ class GridSample(Op):
         if x.shape is None:
             return x.with_shape(None)
         shape = grid.shape_of_rank(len(x.shape), "the grid")
-        if len(shape) < 3 or differ(shape[0], x.shape[0]) or differ(shape[-1], len(shape) - 2) or 0 in x.shape[2:]:
-            raise ShapeError(f"the grid {describe(shape)} does not fit the input {describe(x.shape)}")
+
+        def problem() -> str:
+            return f"the grid {describe(shape)} does not fit the input {describe(x.shape)}"
+
+        require(len(shape) >= 3, problem)
+        require_equal((shape[0], shape[-1]), (x.shape[0], len(shape) - 2), problem)
+        for size in x.shape[2:]:
+            require(at_least(size, 1), problem)
         return x.with_shape((*x.shape[:2], *shape[1:-1]))
 
 
@@ -150,8 +162,11 @@ class RoiAlign(Op):
     def infer(self, x: TensorType, regions: TensorType, owners: TensorType) -> TensorType:
         owners.require("i", "the batch indices")
         result = _pooled_regions(x, regions, 4, self.bins)
-        if self.samples < 0 or differ(owners.shape_of_rank(1, "the batch indices")[0], regions.shape_of_rank(2)[0]):
-            raise ShapeError("each region needs one batch index, and the count of samples must not be negative")
+        (owner_count,) = owners.shape_of_rank(1, "the batch indices")
+        require(
+            self.samples >= 0 and equal(owner_count, regions.shape_of_rank(2)[0]),
+            lambda: "each region needs one batch index, and the count of samples must not be negative",
+        )
         return result
 
 
@@ -159,8 +174,8 @@ def _pooled_regions(x: TensorType, regions: TensorType, columns: int, bins: tupl
     x.require("f")
     regions.require("f", "the regions")
     count, width = regions.shape_of_rank(2, "the regions")
-    if differ(width, columns) or min(bins) < 1:
-        raise ShapeError(
-            f"regions of {columns} numbers and at least 1x1 bins are needed, not {width} and {describe(bins)}"
-        )
+    require(
+        min(bins) >= 1 and equal(width, columns),
+        lambda: f"regions of {columns} numbers and at least 1x1 bins are needed, not {width} and {describe(bins)}",
+    )
     return x.with_shape((count, x.shape_of_rank(4)[1], *bins))

@@ -1,12 +1,13 @@
 """Ops that read a shape, or give the same elements in the same order another one."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from nncc.errors import ShapeError
 from nncc.ir import dims
-from nncc.ir.dims import UNKNOWN, Dim, describe, differ, is_static, product
+from nncc.ir.dims import UNKNOWN, Dim, at_least, describe, divides, equal, is_exact, is_static, product, usually
+from nncc.ir.guards import assume, require, require_equal
 from nncc.ir.op import Op
 from nncc.ir.types import INT64, TensorType, Type, normalize_axes
 
@@ -45,10 +46,7 @@ class Shape(Op):
     end: int | None = None
 
     def infer(self, x: TensorType) -> TensorType:
-        if x.shape is None:
-            return TensorType(INT64, (UNKNOWN,))
-        sizes = x.shape[self.start : self.end]
-        return TensorType(INT64, (len(sizes),), sizes)
+        return TensorType(INT64, (UNKNOWN if x.shape is None else len(x.shape[self.start : self.end]),))
 
 
 @dataclass(frozen=True)
@@ -62,19 +60,50 @@ class Reshape(Reshaping):
         asked = shape.entries("the shape")
         if asked is None:
             return x.with_shape(None)
-        problem = f"cannot reshape {describe(x.shape)} to {list(asked)}"
-        if asked.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in asked):
-            raise ShapeError(f"{problem}: only one size may be -1, and none may be lower")
-        sizes = list(asked)
-        for axis in (axis for axis, size in enumerate(asked) if size == 0 and self.copy_zeros):
-            if x.shape is not None and axis >= len(x.shape):
-                raise ShapeError(f"{problem}: the 0 on axis {axis} has no input size to copy")
-            sizes[axis] = UNKNOWN if x.shape is None else x.shape[axis]
-        if -1 in sizes:
-            sizes[sizes.index(-1)] = _quotient(x.shape, [size for size in sizes if size != -1])
-        if x.shape is not None and (-1 in sizes or differ(product(x.shape), product(sizes))):
-            raise ShapeError(f"{problem}: the input's {product(x.shape)} elements do not fill that shape exactly")
-        return _same_elements(x, sizes)
+
+        def problem(reason: str) -> str:
+            return f"cannot reshape {describe(x.shape)} to {list(asked)}: {reason}"
+
+        def misfit() -> str:
+            return problem(f"the input's {product(x.shape or ())} elements do not fill that shape exactly")
+
+        def too_low() -> str:
+            return problem("only one size may be -1, and none may be lower")
+
+        for entry in asked:
+            require(at_least(entry, -1), too_low)
+        sizes = [self._meaning(entry, axis, x.shape) for axis, entry in enumerate(asked)]
+        require(sizes.count(-1) <= 1, too_low)
+        copied = [axis for axis, size in enumerate(sizes) if size == 0 and self.copy_zeros]
+        own = x.shape_of_rank(len(sizes) + 1) if x.shape is None else x.shape
+        for axis in copied:
+            if axis >= len(own):
+                raise ShapeError(problem(f"the 0 on axis {axis} has no input size to copy"))
+            sizes[axis] = own[axis]
+        if -1 not in sizes:
+            require(equal(product(own), product(sizes)), misfit)
+            return x.with_shape(sizes)
+        open_axis = sizes.index(-1)
+        for size in sizes[:open_axis] + sizes[open_axis + 1 :]:
+            require(at_least(size, 1), misfit)
+        # A copied size cancels, however little is known of it.
+        whole = [size for axis, size in enumerate(own) if axis not in copied]
+        parts = [size for axis, size in enumerate(sizes) if axis not in (*copied, open_axis)]
+        sizes[open_axis] = _left_over(whole, parts, misfit)
+        return x.with_shape(sizes)
+
+    def _meaning(self, entry: Dim, axis: int, shape: dims.Shape | None) -> Dim:
+        """A formula means itself only above the numbers that have a special meaning. Else, which of those it is."""
+        is_own_size = shape is not None and (entry,) == shape[axis : axis + 1]
+        if isinstance(entry, int) or is_own_size:
+            return entry
+        is_plain = assume(at_least(entry, int(self.copy_zeros)))
+        if is_plain is None:
+            return usually(entry)
+        if is_plain:
+            return entry
+        is_zero = assume(at_least(entry, 0))
+        return UNKNOWN if is_zero is None else int(is_zero) - 1
 
 
 @dataclass(frozen=True)
@@ -91,7 +120,7 @@ class Flatten(Reshaping):
         start, end, _ = slice(self.start, self.end).indices(rank)
         if start > end or max(abs(self.start), abs(self.end or 0)) > rank:
             raise ShapeError(f"the axes from {self.start} to {self.end} do not fit the shape {describe(x.shape)}")
-        return _same_elements(x, (*x.shape[:start], product(x.shape[start:end]), *x.shape[end:]))
+        return x.with_shape((*x.shape[:start], product(x.shape[start:end]), *x.shape[end:]))
 
 
 @dataclass(frozen=True)
@@ -102,14 +131,17 @@ class Squeeze(Reshaping):
 
     def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
         if axes is None:
-            return _same_elements(x, (dim for dim in x.shape if dim != 1)) if is_static(x.shape) else x.with_shape(None)
+            return x.with_shape(x.shape and _without_ones(x.shape))
         listed = axes.numbers("the axes")
         if x.shape is None or listed is None:
             return x.with_shape(None)
         removed = normalize_axes(listed, len(x.shape))
-        if any(differ(x.shape[axis], 1) for axis in removed):
-            raise ShapeError(f"cannot squeeze the axes {list(listed)} of {describe(x.shape)}: not all have size 1")
-        return _same_elements(x, (dim for axis, dim in enumerate(x.shape) if axis not in removed))
+        require_equal(
+            tuple(x.shape[axis] for axis in removed),
+            (1,) * len(removed),
+            lambda: f"cannot squeeze the axes {list(listed)} of {describe(x.shape)}: not all have size 1",
+        )
+        return x.with_shape(size for axis, size in enumerate(x.shape) if axis not in removed)
 
 
 @dataclass(frozen=True)
@@ -125,22 +157,27 @@ class Unsqueeze(Reshaping):
         rank = len(x.shape) + len(listed)
         if not is_static(listed):
             return x.with_rank(rank)
-        inserted, kept = normalize_axes(listed, rank), iter(x.shape)
-        return _same_elements(x, [1 if axis in inserted else next(kept) for axis in range(rank)])
+        inserted = normalize_axes(listed, rank)
+        kept = iter(x.shape)
+        return x.with_shape([1 if axis in inserted else next(kept) for axis in range(rank)])
 
 
-def _same_elements(x: TensorType, sizes: Iterable[Dim]) -> TensorType:
-    shape = tuple(sizes)
-    return TensorType(x.dtype, shape, x.contents if len(shape) <= 1 and is_static(shape) else None)
+def _without_ones(shape: dims.Shape) -> dims.Shape | None:
+    are_ones = [assume(equal(size, 1)) for size in shape]
+    if None in are_ones:
+        return None
+    return tuple(size for size, is_one in zip(shape, are_ones, strict=True) if not is_one)
 
 
-def _quotient(whole: dims.Shape | None, parts: list[Dim]) -> Dim:
-    """The size that `parts` leave of `whole`, after equal symbols cancel; -1 if there provably is none."""
-    if whole is None or UNKNOWN in parts:
+def _left_over(whole: list[Dim], parts: list[Dim], misfit: Callable[[], str]) -> Dim:
+    """The size that `parts` leave of `whole`."""
+    if UNKNOWN in parts:
         return UNKNOWN
-    symbols = Counter[Dim](dim for dim in whole if not isinstance(dim, int)) & Counter(parts)
-    total = product((Counter(whole) - symbols).elements())
-    divisor = product((Counter(parts) - symbols).elements())
-    if divisor == 0:
-        return -1
-    return total // divisor
+    # Equal sizes cancel before they are multiplied out, which keeps the formula small.
+    common = Counter(whole) & Counter(parts)
+    total = product((Counter(whole) - common).elements())
+    divisor = product((Counter(parts) - common).elements())
+    require(divides(divisor, total), misfit)
+    left = total // divisor
+    # Two sizes that are only usually what they say need not have been equal.
+    return left if is_exact(*common) else usually(left)

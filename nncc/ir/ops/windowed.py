@@ -1,18 +1,34 @@
 """Ops that slide a window over a channels-first tensor: batch, channels, then any number of spatial axes."""
 
 import enum
+import operator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from nncc.errors import ShapeError
-from nncc.ir.dims import Dim, Shape, describe, differ, shapes_differ
+from nncc.ir.dims import Dim, Shape, describe, divides, equal
+from nncc.ir.guards import require, require_equal
 from nncc.ir.op import Op
 from nncc.ir.padding import Window
 from nncc.ir.types import INT64, TensorType, common_dtype
 
 
+class Windowed(Op, family=True):
+    """Slides its window over its first operand."""
+
+    window: Window
+
+    def filled(self, x: TensorType, *parameters: TensorType) -> Self:
+        return self.with_window(self.window.filled(_split(x, self.window)[2]))
+
+    def with_window(self, window: Window) -> Self:
+        own: Any = self
+        changed: Self = replace(own, window=window)
+        return changed
+
+
 @dataclass(frozen=True)
-class Conv(Op):
+class Conv(Windowed):
     """Weights are (outputs, inputs / groups, kernel...). Padding holds zeros."""
 
     window: Window
@@ -26,12 +42,9 @@ class Conv(Op):
         x.require("fi")
         return TensorType(common_dtype(x, weights, bias), (batch, outputs, *self.window.output_sizes(sizes)))
 
-    def filled(self, x: TensorType, *parameters: TensorType) -> Self:
-        return replace(self, window=self.window.filled(_split(x, self.window)[2]))
-
 
 @dataclass(frozen=True)
-class ConvTranspose(Op):
+class ConvTranspose(Windowed):
     """Weights are (inputs, outputs / groups, kernel...). Pads crop the output, and a negative last pad extends it."""
 
     window: Window
@@ -50,12 +63,13 @@ class ConvTranspose(Op):
         return TensorType(common_dtype(x, weights, bias), shape)
 
     def filled(self, x: TensorType, *parameters: TensorType) -> Self:
-        return replace(self, window=self._geometry(_split(x, self.window)[2])[0])
+        window, _ = self._geometry(_split(x, self.window)[2])
+        return self.with_window(window)
 
     def _geometry(self, sizes: Shape) -> tuple[Window, Shape]:
         window, wanted = self.window, self.output_shape
         extra = self.output_padding or (0,) * window.rank
-        if len(extra) != window.rank or not all(0 <= more < s for more, s in zip(extra, window.strides, strict=True)):
+        if len(extra) != window.rank or min(extra) < 0 or any(map(operator.ge, extra, window.strides)):
             raise ShapeError(f"output_padding {list(extra)} must lie from 0 to below strides {list(window.strides)}")
         if wanted is not None and (len(wanted) != window.rank or min(wanted) < 1):
             raise ShapeError(f"output_shape {list(wanted)} must be {window.rank} sizes, without batch and channels")
@@ -71,7 +85,7 @@ class Pooling(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Pool(Op):
+class Pool(Windowed):
     kind: Pooling
     window: Window
 
@@ -79,12 +93,9 @@ class Pool(Op):
         x.require("fi" if self.kind is Pooling.MAX else "f")
         return x.with_shape(_pooled_shape(x, self.window))
 
-    def filled(self, x: TensorType) -> Self:
-        return replace(self, window=self.window.filled(_split(x, self.window)[2]))
-
 
 @dataclass(frozen=True)
-class PoolArgMax(Op):
+class PoolArgMax(Windowed):
     """Where in its flattened spatial plane each window's first maximum is; -1 if the window has no real cell."""
 
     window: Window
@@ -92,9 +103,6 @@ class PoolArgMax(Op):
     def infer(self, x: TensorType) -> TensorType:
         x.require("fi")
         return TensorType(INT64, _pooled_shape(x, self.window))
-
-    def filled(self, x: TensorType) -> Self:
-        return replace(self, window=self.window.filled(_split(x, self.window)[2]))
 
 
 def _split(x: TensorType, window: Window) -> tuple[Dim, Dim, Shape]:
@@ -109,21 +117,32 @@ def _pooled_shape(x: TensorType, window: Window) -> Shape:
 
 def _check_weights(weights: TensorType, window: Window, groups: int) -> tuple[Dim, Dim]:
     shape = weights.shape_of_rank(window.rank + 2, "the weights")
-    if shapes_differ(shape[2:], window.kernel):
-        raise ShapeError(f"weights {describe(shape)} do not fit the kernel {describe(window.kernel)}")
-    if groups < 1 or (isinstance(shape[0], int) and shape[0] % groups):
-        raise ShapeError(f"group={groups} does not divide the first axis of the weights {describe(shape)}")
+    require_equal(
+        shape[2:],
+        window.kernel,
+        lambda: f"weights {describe(shape)} do not fit the kernel {describe(window.kernel)}",
+    )
+    require(
+        groups >= 1 and divides(groups, shape[0]),
+        lambda: f"group={groups} does not divide the first axis of the weights {describe(shape)}",
+    )
     return shape[0], shape[1]
 
 
 def _check_channels(channels: Dim, needed: Dim, weights: TensorType, groups: int) -> None:
-    if differ(channels, needed):
-        raise ShapeError(
+    def problem() -> str:
+        return (
             f"weights {describe(weights.shape)} with group={groups} need {needed} input channels,"
             f" but the input has {channels}"
         )
 
+    require(equal(channels, needed), problem)
+
 
 def _check_bias(bias: TensorType | None, outputs: Dim) -> None:
-    if bias is not None and shapes_differ(bias.shape, (outputs,)):
-        raise ShapeError(f"the bias has shape {describe(bias.shape)}, but there are {outputs} output channels")
+    shape = bias.shape if bias else None
+    require_equal(
+        shape,
+        (outputs,),
+        lambda: f"the bias has shape {describe(shape)}, but there are {outputs} output channels",
+    )

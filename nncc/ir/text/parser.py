@@ -15,12 +15,14 @@ from nncc.errors import quoted
 from nncc.ir.builder import Builder, Fold
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Graph, Origin, Value
+from nncc.ir.input_shapes import FreeSizes
 from nncc.ir.op import OP_CLASSES, Op, mnemonic_of
 from nncc.ir.ops import Placeholder
 from nncc.ir.padding import Window
+from nncc.ir.rebuild import typed_for
 from nncc.ir.spelling import WORD
 from nncc.ir.text.scanner import Scanner
-from nncc.ir.types import Array, TensorType, contradicts, kind_of
+from nncc.ir.types import Array, TensorType, Type, contradicts, kind_of, with_usual_sizes
 
 
 def parse(text: str, fetch: Callable[[int], Array] | None = None, fold: Fold | None = None) -> Graph:
@@ -50,6 +52,7 @@ class _GraphParser:
         limits.NESTING.check(depth, "the text")
         self._scanner, self._fetch, self._depth = scanner, fetch, depth
         self._builder = Builder(fold)
+        self._free_sizes = FreeSizes()
         self._values: dict[str, Value] = {}
 
     def graph(self) -> Graph:
@@ -68,10 +71,15 @@ class _GraphParser:
 
     def _definition(self, name: str) -> tuple[Value, ...]:
         if self._scanner.accept(r"input\s*:"):
-            return (self._builder.input(name, self._scanner.type()),)
+            return (self._input(name, self._scanner.type()),)
         if self._scanner.accept(r"constant\b"):
             return (self._constant(name),)
         return self._node()
+
+    def _input(self, name: str, stated: Type) -> Value:
+        # A subgraph is typed again from its operands, so its free sizes must prove nothing until then.
+        type = with_usual_sizes(stated) if self._depth else self._free_sizes.declare(name, stated)
+        return self._builder.input(name, type)
 
     def _constant(self, name: str) -> Value:
         scanner = self._scanner
@@ -107,6 +115,7 @@ class _GraphParser:
         op = known if isinstance(known, Op) else self._op(known)
         stated = self._separated(scanner.type) if scanner.accept(":") else []
         with self._builder.layer(self._origin()):
+            op = typed_for(op, [value.type for value in operands], self._builder.fold)
             results = self._builder.apply_many(op, *operands)
         for type, value in zip(stated, results, strict=False):
             if contradicts(type, value.type):

@@ -2,15 +2,18 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from nncc.ir.dims import UNKNOWN, Dim, Symbol, spelt
 from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.ops import Windowed
 from nncc.ir.padding import Window
 from nncc.ir.spelling import spelt_name, spelt_string
-from nncc.ir.types import DTYPE_NAMES, Array, kind_of
+from nncc.ir.types import DTYPE_NAMES, Array, OptionalType, SequenceType, TensorType, Type, kind_of, with_sizes
 
 MOST_PRINTED_ELEMENTS = 8
 
@@ -19,8 +22,11 @@ Store = Callable[[Array], int]
 
 
 def format_graph(graph: Graph, store: Store | None = None) -> str:
-    """Without a `store`, large constants are printed by name and type alone."""
-    return "\n".join(_lines(graph, store))
+    """Without a `store`, large constants are printed by name and type alone.
+
+    With one, the text is for a file. Formulas are then left out: they are inferred anew, and format 1 has few of them.
+    """
+    return "\n".join(_lines(graph, [value.type for value in graph.inputs], store))
 
 
 def attributes(holder: Any) -> Iterator[tuple[str, Any]]:
@@ -45,19 +51,32 @@ def format_attribute(value: Any, store: Store | None = None) -> str:
             return DTYPE_NAMES[value]
         case str():
             return spelt_string(value)
+        case TensorType() | SequenceType() | OptionalType():
+            return str(_written(value, store))
         case Graph():
-            return "\n  ".join(["{", *format_graph(value, store).split("\n")]) + "\n}"
+            lines = _lines(value, [_written(input.type, store) for input in value.inputs], store)
+            return "{\n" + textwrap.indent("\n".join(lines), "  ") + "\n}"
         case tuple():
-            items = (f"({item[0]},{item[1]})" if isinstance(item, tuple) else format_attribute(item) for item in value)
-            return f"[{','.join(items)}]"
+            return f"[{','.join(_item(item, store) for item in value)}]"
     return str(value)
 
 
-def _lines(graph: Graph, store: Store | None) -> Iterator[str]:
+def _item(item: Any, store: Store | None) -> str:
+    return f"({','.join(map(spelt, item))})" if isinstance(item, tuple) else format_attribute(item, store)
+
+
+def _written(type: Type, store: Store | None) -> Type:
+    def plain(size: Dim) -> Dim:
+        return UNKNOWN if isinstance(size, Symbol) and size.name is None else size
+
+    return with_sizes(type, plain) if store else type
+
+
+def _lines(graph: Graph, input_types: Sequence[Type], store: Store | None) -> Iterator[str]:
     if graph.pinned:
         yield "pinned"
-    for value in graph.inputs:
-        yield f"{_references([value])} = input : {value.type}"
+    for value, type in zip(graph.inputs, input_types, strict=True):
+        yield f"{_references([value])} = input : {type}"
     printed: set[Value] = set()
 
     def new_constants(values: tuple[Value, ...]) -> Iterator[str]:
@@ -75,10 +94,15 @@ def _lines(graph: Graph, store: Store | None) -> Iterator[str]:
 
 def _node(node: Node, store: Store | None) -> str:
     text = f"{_references(node.outputs)} = {node.op.mnemonic} {_references(node.inputs)}".rstrip()
-    if listed := " ".join(f"{name}={format_attribute(value, store)}" for name, value in attributes(node.op)):
-        text += f"  {listed}"
-    text += f" : {', '.join(str(value.type) for value in node.outputs)}"
-    return f"{text}  @{spelt_name(node.origin.kind)}({spelt_string(node.origin.name)})" if node.origin else text
+    listed = dict(attributes(node.op))
+    if store and isinstance(node.op, Windowed) and node.op.window.fixed_pads is None:
+        listed.pop("pads", None)
+    if listed:
+        text += "  " + " ".join(f"{name}={format_attribute(value, store)}" for name, value in listed.items())
+    text += " : " + ", ".join(format_attribute(value.type, store) for value in node.outputs)
+    if node.origin:
+        text += f"  @{spelt_name(node.origin.kind)}({spelt_string(node.origin.name)})"
+    return text
 
 
 def _elements(constant: Value, store: Store | None) -> str:

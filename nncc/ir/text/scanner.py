@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from nncc.errors import ModelError, quoted
-from nncc.ir.dims import UNKNOWN, Dim, Symbol
+from nncc.ir.dims import UNKNOWN, Dim, least, most, named
+from nncc.ir.dims.formulas import HEAVIEST
 from nncc.ir.spelling import BARE_NAME, WORD
 from nncc.ir.types import DTYPES, DType, OptionalType, SequenceType, TensorType, Type
 
 _BLANK = re.compile(r"(?:\s+|#[^\n]*)*+")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_DIGITS = r"\d{1,2400}"  # a long chain of strides makes a long divisor
 _INTEGER = r"[-+]?\d{1,20}"
 
 
@@ -81,24 +83,51 @@ class Scanner:
 
     def _plain_type(self) -> TensorType | SequenceType:
         in_sequence = self.accept("sequence<")
-        tensor = TensorType(self.dtype(), None if self.accept(r"\[\*\]") else self.items(self._dim))
+        dtype = self.dtype()
+        tensor = TensorType(dtype, None if self.accept(r"\[\*\]") else self.items(self._axis))
         if in_sequence:
             self.expect(">")
         return SequenceType(tensor) if in_sequence else tensor
 
-    def _dim(self) -> Dim:
-        if self.accept(r"\?"):
-            return UNKNOWN
-        if number := self.accept(r"\d{1,20}(?![\d*])"):
-            return int(number)
-        scale = int((self.accept(_INTEGER + r"\*") or "1*")[:-1])
-        brackets = len(self.accept(r"\({1,2}") or "")
-        name = self.string() if self.peek('"') else self.expect(WORD, "a size")
-        shift = int((self.accept(_INTEGER + r"\)") or "0)")[:-1]) if brackets else 0
-        divisor = int((self.accept(r"//[1-9]\d{0,19}") or "//1")[2:])
-        if brackets > bool(shift):
-            self.expect(r"\)")
-        return Symbol(name, scale, shift, divisor, int(self.accept(_INTEGER) or 0))
+    def _axis(self) -> Dim:
+        """A negative size says nothing, as in `--input-shape`."""
+        size = self.size()
+        return UNKNOWN if isinstance(size, int) and size < 0 else size
+
+    def size(self) -> Dim:
+        return UNKNOWN if self.accept(r"\?") else self._sum(0)
+
+    def _sum(self, depth: int) -> Dim:
+        """A formula, with Python's precedence."""
+        if depth > HEAVIEST // 2:
+            raise self.error("a size has too many brackets")
+        total = self._product(depth)
+        while sign := self.accept("[-+]"):
+            term = self._product(depth)
+            total = total + term if sign == "+" else total - term
+        return total
+
+    def _product(self, depth: int) -> Dim:
+        result = self._factor(depth)
+        while operation := self.accept(r"\*|//"):
+            factor = self._factor(depth)
+            if operation == "//" and isinstance(factor, int) and factor < 1:
+                raise self.error(f"a size cannot be divided by {factor}")
+            result = result * factor if operation == "*" else result // factor
+        return result
+
+    def _factor(self, depth: int) -> Dim:
+        sign = -1 if self.accept("-") else 1
+        if number := self.accept(_DIGITS):
+            return sign * int(number)
+        opening = self.accept(r"(?:min|max)?\(")
+        if opening is None:
+            return sign * named(self.string() if self.peek('"') else self.expect(WORD, "a size"))
+        inner = self._sum(depth + 1)
+        while opening != "(" and self.accept(","):
+            inner = (least if opening == "min(" else most)(inner, self._sum(depth + 1))
+        self.expect(r"\)")
+        return sign * inner
 
     def items(self, read: typing.Callable[[], Any]) -> tuple[Any, ...]:
         closing = r"\]" if self.expect(r"[\[(]", "a list") == "[" else r"\)"
@@ -113,6 +142,8 @@ class Scanner:
         origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
         if annotation in (Type, TensorType):
             return self.type() if annotation == Type else self._plain_type()
+        if annotation == Dim:
+            return self.size()
         if origin in (types.UnionType, typing.Union):
             return self.value(arguments[0])
         if origin is tuple:
@@ -123,9 +154,8 @@ class Scanner:
         if origin is np.dtype:
             return self.dtype()
         if issubclass(annotation, enum.Enum):
-            return self.choice(
-                {member.value: member for member in annotation}, f"a known {annotation.__name__.lower()}"
-            )
+            members = {member.value: member for member in annotation}
+            return self.choice(members, f"a known {annotation.__name__.lower()}")
         if annotation is bool:
             return self.expect("true|false", "true or false") == "true"
         if annotation is float:

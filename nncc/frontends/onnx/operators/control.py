@@ -11,8 +11,9 @@ from nncc.ir import compose, ops, scan
 from nncc.ir.builder import Builder
 from nncc.ir.dims import differ
 from nncc.ir.graph import Value
+from nncc.ir.ops.control import failing
 from nncc.ir.scan import Body
-from nncc.ir.types import BOOL, INT64, OptionalType, SequenceType, TensorType, without_contents
+from nncc.ir.types import BOOL, INT64, OptionalType, SequenceType, TensorType
 
 
 @imports("If")
@@ -27,10 +28,11 @@ def branch(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: 
     operands = list(dict.fromkeys(value for body, _ in built for value in body.operands))
     graphs = []
     for body, results in built:
-        if isinstance(results, ShapeError):
-            results = body.apply_many(ops.Fail(str(results), tuple(without_contents(value.type) for value in sound)))
         body.inputs = list(map(body.capture, operands))
-        graphs.append(body.finish(results))
+        if isinstance(results, ShapeError):
+            graphs.append(failing(str(results), body.inputs, [value.type for value in sound]))
+        else:
+            graphs.append(body.finish(results))
     return b.apply_many(ops.If(*graphs), condition, *operands)
 
 

@@ -47,7 +47,7 @@ def conv_window(
 
 def _pool_window(auto_pad: str, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, ceil_mode: bool) -> Window:
     window = _window(auto_pad, kernel, strides, dilations, pads, ceil_mode=ceil_mode)
-    if any(max(pair) >= span for pair, span in zip(window.pads or (), window.spans, strict=False)):
+    if any(max(pair) >= span for pair, span in zip(window.fixed_pads or (), window.spans, strict=False)):
         raise ModelError(f"pads {list(pads)} must be smaller than the kernel {describe(kernel)}")
     return window
 
@@ -158,7 +158,7 @@ def lp_pool(
     if ceil_mode:
         ends = tuple(
             (before, after + stride - 1)
-            for (before, after), stride in zip(window.pads or [(0, 0)] * window.rank, window.strides, strict=True)
+            for (before, after), stride in zip(window.fixed_pads or [(0, 0)] * window.rank, window.strides, strict=True)
         )
         sizes = b.apply(ops.Shape(2), b.apply(ops.Pool(Pooling.MAX, window), x))
         wider = (
