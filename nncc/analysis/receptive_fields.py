@@ -66,7 +66,7 @@ def _moves(node: Node, source: Value, rank: int) -> dict[int, tuple[int, Step]]:
         source.tensor.shape_of_rank(len(source.shape or ())),
         node.outputs[0].tensor.shape_of_rank(rank),
     )
-    lists = [value.tensor.contents for value in node.inputs[1:] if value.shape is not None]
+    lists = [value.tensor.contents for value in node.inputs[1:]]
     steps: dict[int, Step] = {}
     if isinstance(op, ops.Transpose):
         return {axis: (origin, _SAME) for axis, origin in enumerate(op.perm)}
@@ -76,6 +76,8 @@ def _moves(node: Node, source: Value, rank: int) -> dict[int, tuple[int, Step]]:
             lead + axis: (axis, _SAME if size != 1 or after[lead + axis] == 1 else None)
             for axis, size in enumerate(before)
         }
+    if len(before) != rank and not isinstance(op, ops.Reshaping):
+        return {}
     if isinstance(op, ops.Conv | ops.ConvTranspose | ops.Pool | ops.PoolArgMax):
         steps = {1: None} | {
             axis + 2: _window_step(op.window, axis, isinstance(op, ops.ConvTranspose)) for axis in range(op.window.rank)
