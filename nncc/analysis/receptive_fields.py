@@ -1,14 +1,23 @@
 """Which cells of the input each cell of a value depends on, axis by axis."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import NamedTuple, TypeAlias
 
 from nncc.ir import ops
-from nncc.ir.dims import product
+from nncc.ir.dims import UNKNOWN, Dim, Shape, is_static, product
 from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.padding import Window
+
+
+class Step(NamedTuple):
+    """Along one axis, a node's cell `i` reads its source's cells from `i * stride + first` to `i * stride + last`."""
+
+    first: Fraction | int
+    last: Fraction | int
+    stride: Fraction | int
 
 
 @dataclass(frozen=True)
@@ -23,117 +32,226 @@ class Field:
     def size(self) -> int:
         return math.floor(self.last - self.first) + 1
 
-    def through(self, first: Fraction | int, last: Fraction | int, stride: Fraction | int) -> "Field":
-        """The field of a layer whose cell `i` reads the cells from `i * stride + first` to `i * stride + last`."""
-        low, high = sorted((first * self.stride, last * self.stride))
-        return Field(self.first + low, self.last + high, self.stride * stride)
+    def through(self, step: Step) -> "Field":
+        low, high = sorted((step.first * self.stride, step.last * self.stride))
+        return Field(self.first + low, self.last + high, self.stride * step.stride)
 
 
-Fields = Mapping[int, Field | None]
+Fields: TypeAlias = Mapping[int, Field | None]
 """By axis, for the spatial axes. None means the whole input, or that no regular rule holds."""
+
+Steps: TypeAlias = Mapping[int, Step | None]
+"""By axis, for the axes on which a cell reads others than its own. None means that no regular rule holds."""
+
+Moves: TypeAlias = dict[int, tuple[int, Step | None]]
+"""By axis of a node's result: the axis of the source that it comes from, and how."""
+
+_SAME = Step(0, 0, 1)
+_ELEMENTWISE = (ops.Unary, ops.Binary, ops.Compare, ops.Select, ops.Cast, ops.Requantize, ops.Broadcast)
 
 
 def receptive_fields(graph: Graph) -> dict[Value, Fields]:
     """An axis counts as spatial once a window has slid along it."""
-    fields: dict[Value, dict[int, Field | None]] = {
-        value: dict.fromkeys(range(len(value.shape or ())), Field()) for value in graph.inputs
-    }
-    spatial: dict[Value, set[int]] = {value: set() for value in graph.inputs}
+    fields: dict[Value, Fields] = {}
+    spatial: dict[Value, set[int]] = {}
+    for value in graph.inputs:
+        rank = len(value.shape or ())
+        fields[value] = dict.fromkeys(range(rank), Field())
+        spatial[value] = set()
     for node in graph.nodes:
-        sources = [value for value in node.inputs if value in fields and value.shape is not None]
         result = node.outputs[0]
-        if not sources or result.shape is None or result.data is not None or isinstance(node.op, ops.Shape):
+        sources = [value for value in node.inputs if value in fields and value.shape is not None]
+        if not sources or not _has_field(node):
             continue
-        moves = [(source, _moves(node, source, len(result.shape))) for source in sources]
-        fields[result], spatial[result] = {}, set(range(2, len(result.shape)) if hasattr(node.op, "window") else ())
-        for source, moved in moves:
-            for axis, (origin, step) in moved.items():
-                field = fields[source].get(origin)
-                field = field.through(*step) if field and step else None
-                fields[result][axis] = _union(fields[result][axis], field) if axis in fields[result] else field
-                spatial[result] |= {axis} if origin in spatial[source] else set()
-    return {value: {axis: fields[value].get(axis) for axis in sorted(axes)} for value, axes in spatial.items()}
+        moves = {source: _moves(node, source) for source in sources}
+        fields[result] = _fields_after(moves, fields)
+        spatial[result] = _spatial_axes_after(node, moves, spatial)
+    return {value: _on_axes(fields[value], axes) for value, axes in spatial.items()}
 
 
-Step = tuple[Fraction | int, Fraction | int, Fraction | int] | None
-_SAME: Step = (0, 0, 1)
+def _has_field(node: Node) -> bool:
+    result = node.outputs[0]
+    if result.shape is None or result.data is not None:
+        return False
+    return not isinstance(node.op, ops.Shape)
 
 
-def _moves(node: Node, source: Value, rank: int) -> dict[int, tuple[int, Step]]:
-    """For the result's axes: the source's axis that each comes from, and the arguments of `Field.through`."""
-    op, before, after = (
-        node.op,
-        source.tensor.shape_of_rank(len(source.shape or ())),
-        node.outputs[0].tensor.shape_of_rank(rank),
-    )
-    lists = [value.tensor.contents for value in node.inputs[1:]]
-    steps: dict[int, Step] = {}
-    if isinstance(op, ops.Transpose):
-        return {axis: (origin, _SAME) for axis, origin in enumerate(op.perm)}
-    if isinstance(op, ops.Unary | ops.Binary | ops.Compare | ops.Select | ops.Cast | ops.Requantize | ops.Broadcast):
-        lead = rank - len(before)
-        return {
-            lead + axis: (axis, _SAME if size != 1 or after[lead + axis] == 1 else None)
-            for axis, size in enumerate(before)
-        }
-    if len(before) != rank and not isinstance(op, ops.Reshaping):
-        return {}
-    if isinstance(op, ops.Conv | ops.ConvTranspose | ops.Pool | ops.PoolArgMax):
-        steps = {1: None} | {
-            axis + 2: _window_step(op.window, axis, isinstance(op, ops.ConvTranspose)) for axis in range(op.window.rank)
-        }
-    elif isinstance(op, ops.Pad | ops.Slice) and all(
-        entries and all(isinstance(n, int) for n in entries) for entries in lists[:2]
-    ):
-        for number, (axis, amount) in enumerate(zip(lists[0] or (), lists[1] or (), strict=True)):
-            stride = (lists[3] or [0] * (number + 1))[number] if isinstance(op, ops.Slice) and len(lists) > 3 else 1
-            start = -amount if isinstance(op, ops.Pad) else amount if amount >= 0 else before[axis] + amount
-            steps[axis % rank] = (
-                (start, start, stride) if isinstance(start, int) and isinstance(stride, int) and stride > 0 else None
-            )
-    elif isinstance(op, ops.Resize):
-        steps = {axis % rank: _resize_step(op, before[axis], after[axis]) for axis in op.axes}
-    elif isinstance(op, ops.Softmax | ops.Concat):
-        steps = {axis % rank: None for axis in getattr(op, "axes", None) or [getattr(op, "axis", 0)]}
-    elif isinstance(op, ops.Reduce) and op.keep_axes:
-        steps = {axis: None for axis in range(rank) if before[axis] != after[axis]}
-    elif isinstance(op, ops.MatMul):
-        steps = dict.fromkeys(range(rank - 1 if source is node.inputs[0] and len(before) == rank else 0, rank))
-    elif isinstance(op, ops.Reshape | ops.Flatten | ops.Squeeze | ops.Unsqueeze):
-        places = {(product(before[:axis]), size): axis for axis, size in enumerate(before)}
-        found = {axis: places.get((product(after[:axis]), size)) for axis, size in enumerate(after)}
-        return {axis: (origin, _SAME) for axis, origin in found.items() if origin is not None}
-    elif not isinstance(op, ops.Identity | ops.BatchNorm | ops.Lrn):
-        steps = dict.fromkeys(range(rank))
-    return {axis: (axis, steps.get(axis, _SAME)) for axis in range(rank) if len(before) == rank}
+def _on_axes(fields: Fields, axes: Iterable[int]) -> Fields:
+    return {axis: fields.get(axis) for axis in sorted(axes)}
 
 
-def _window_step(window: Window, axis: int, is_transposed: bool) -> Step:
-    span, stride = window.spans[axis], window.strides[axis]
-    # Until the size is known, Same padding is taken to be that of a size that the stride divides.
-    pad = window.pads[axis][0] if window.pads else window.padding.split(max(span - stride, 0))[0]
-    if is_transposed:
-        return Fraction(pad - span + 1, stride), Fraction(pad, stride), Fraction(1, stride)
-    return -pad, span - 1 - pad, stride
-
-
-def _resize_step(op: ops.Resize, before: object, after: object) -> Step:
-    if before == after:
-        return _SAME
-    if not (isinstance(before, int) and isinstance(after, int) and after) or op.antialias:
-        return None
-    stride = Fraction(before, after)
-    if (op.interpolation, op.coordinates, op.nearest) == (
-        ops.Interpolation.NEAREST,
-        ops.Coordinates.ASYMMETRIC,
-        ops.Nearest.FLOOR,
-    ):
-        return Fraction(1, stride.denominator) - 1, 0, stride
-    reach = 2 if op.interpolation is ops.Interpolation.CUBIC else 1
-    return min(stride - 1, Fraction(0)) - reach, max(stride - 1, Fraction(0)) + reach, stride
+def _fields_after(moves: Mapping[Value, Moves], known: Mapping[Value, Fields]) -> Fields:
+    fields: dict[int, Field | None] = {}
+    for source, moved in moves.items():
+        for axis, (origin, step) in moved.items():
+            before = known[source].get(origin)
+            field = None if before is None or step is None else before.through(step)
+            fields[axis] = _union(fields[axis], field) if axis in fields else field
+    return fields
 
 
 def _union(a: Field | None, b: Field | None) -> Field | None:
-    return (
-        replace(a, first=min(a.first, b.first), last=max(a.last, b.last)) if a and b and a.stride == b.stride else None
-    )
+    if a is None or b is None or a.stride != b.stride:
+        return None
+    return replace(a, first=min(a.first, b.first), last=max(a.last, b.last))
+
+
+def _spatial_axes_after(node: Node, moves: Mapping[Value, Moves], known: Mapping[Value, set[int]]) -> set[int]:
+    window = getattr(node.op, "window", None)
+    axes = set() if window is None else set(range(2, 2 + window.rank))
+    for source, moved in moves.items():
+        for axis, (origin, _) in moved.items():
+            if origin in known[source]:
+                axes.add(axis)
+    return axes
+
+
+def _moves(node: Node, source: Value) -> Moves:
+    before, after = source.shape, node.outputs[0].shape
+    assert before is not None and after is not None
+    match node.op:
+        case ops.Transpose(perm=perm):
+            return {axis: (origin, _SAME) for axis, origin in enumerate(perm)}
+        case op if isinstance(op, _ELEMENTWISE):
+            return _broadcast_moves(before, after)
+        case ops.Reshaping() if not isinstance(node.op, ops.Identity):
+            return _reshape_moves(before, after)
+    if len(before) != len(after):
+        return {}
+    steps = _steps(node, source, before, after)
+    return {axis: (axis, steps.get(axis, _SAME)) for axis in range(len(after))}
+
+
+def _broadcast_moves(before: Shape, after: Shape) -> Moves:
+    moves: Moves = {}
+    added_axes = len(after) - len(before)
+    for origin, size in enumerate(before):
+        axis = added_axes + origin
+        is_stretched = size == 1 and after[axis] != 1
+        moves[axis] = origin, None if is_stretched else _SAME
+    return moves
+
+
+def _reshape_moves(before: Shape, after: Shape) -> Moves:
+    """An axis survives if it keeps both its size and the number of elements that the axes before it hold."""
+    origins = {_extent(before, axis): axis for axis in range(len(before))}
+    moves: Moves = {}
+    for axis in range(len(after)):
+        origin = origins.get(_extent(after, axis))
+        if origin is not None:
+            moves[axis] = origin, _SAME
+    return moves
+
+
+def _extent(shape: Shape, axis: int) -> tuple[Dim, Dim]:
+    return product(shape[:axis]), shape[axis]
+
+
+def _steps(node: Node, source: Value, before: Shape, after: Shape) -> Steps:
+    """For the ops that leave each axis in its place."""
+    rank = len(after)
+    match op := node.op:
+        case ops.Identity() | ops.BatchNorm() | ops.Lrn():
+            return {}
+        case ops.Conv() | ops.Pool() | ops.PoolArgMax():
+            return _window_steps(op.window, is_transposed=False)
+        case ops.ConvTranspose():
+            return _window_steps(op.window, is_transposed=True)
+        case ops.Pad():
+            return _pad_steps(node, rank)
+        case ops.Slice():
+            return _slice_steps(node, before)
+        case ops.Resize():
+            return {axis % rank: _resize_step(op, before[axis], after[axis]) for axis in op.axes}
+        case ops.Softmax():
+            return _irregular(axis % rank for axis in op.axes)
+        case ops.Concat():
+            return _irregular([op.axis % rank])
+        case ops.Reduce(keep_axes=True):
+            return _irregular(axis for axis in range(rank) if before[axis] != after[axis])
+        case ops.MatMul() if source is node.inputs[0]:
+            return _irregular([rank - 1])
+    return _irregular(range(rank))
+
+
+def _irregular(axes: Iterable[int]) -> Steps:
+    return dict.fromkeys(axes)
+
+
+def _window_steps(window: Window, *, is_transposed: bool) -> Steps:
+    steps: dict[int, Step | None] = {1: None}  # the channels
+    for axis in range(window.rank):
+        span, stride = window.spans[axis], window.strides[axis]
+        pad = _leading_pad(window, axis)
+        if is_transposed:
+            scale = Fraction(1, stride)
+            step = Step((pad - span + 1) * scale, pad * scale, scale)
+        else:
+            step = Step(-pad, span - 1 - pad, stride)
+        steps[2 + axis] = step
+    return steps
+
+
+def _leading_pad(window: Window, axis: int) -> int:
+    pads = window.fixed_pads
+    if pads is not None:
+        return pads[axis][0]
+    # Until the size is known, Same padding is taken to be that of a size that the stride divides.
+    total = max(window.spans[axis] - window.strides[axis], 0)
+    return window.padding.split(total)[0]
+
+
+def _pad_steps(node: Node, rank: int) -> Steps:
+    axes, amounts = _numbers(node.inputs[1]), _numbers(node.inputs[2])
+    if not axes or not amounts:
+        return _irregular(range(rank))
+    return {axis % rank: Step(-amount, -amount, 1) for axis, amount in zip(axes, amounts, strict=True)}
+
+
+def _slice_steps(node: Node, shape: Shape) -> Steps:
+    rank = len(shape)
+    axes, starts = _numbers(node.inputs[1]), _numbers(node.inputs[2])
+    if not axes or not starts:
+        return _irregular(range(rank))
+    strides: Shape = (1,) * len(axes)
+    if len(node.inputs) > 4:
+        strides = node.inputs[4].tensor.contents or (UNKNOWN,) * len(axes)
+    slices = zip(axes, starts, strides, strict=True)
+    return {axis % rank: _slice_step(shape[axis], start, stride) for axis, start, stride in slices}
+
+
+def _slice_step(size: Dim, start: int, stride: Dim) -> Step | None:
+    first = start if start >= 0 else size + start
+    if isinstance(first, int) and isinstance(stride, int) and stride > 0:
+        return Step(first, first, stride)
+    return None
+
+
+def _numbers(operand: Value) -> tuple[int, ...]:
+    """The numbers in a list operand; none unless all are known."""
+    contents = operand.tensor.contents
+    return contents if is_static(contents) else ()
+
+
+def _resize_step(op: ops.Resize, before: Dim, after: Dim) -> Step | None:
+    if before == after:
+        return _SAME
+    if not isinstance(before, int) or not isinstance(after, int):
+        return None
+    if after == 0 or op.antialias:
+        return None
+    stride = Fraction(before, after)
+    if _rounds_down(op):
+        # `i * stride` is a multiple of 1 / denominator, so rounding it down loses at most the rest of a cell.
+        return Step(Fraction(1, stride.denominator) - 1, 0, stride)
+    reach = 2 if op.interpolation is ops.Interpolation.CUBIC else 1
+    # The usual coordinate modes put cell `i` between `i * stride` and that plus `shift`.
+    shift = stride - 1
+    earliest, latest = sorted((Fraction(0), shift))
+    return Step(earliest - reach, latest + reach, stride)
+
+
+def _rounds_down(op: ops.Resize) -> bool:
+    """Whether cell `i` is a copy of cell `floor(i * stride)`."""
+    is_nearest = op.interpolation is ops.Interpolation.NEAREST
+    return is_nearest and op.coordinates is ops.Coordinates.ASYMMETRIC and op.nearest is ops.Nearest.FLOOR
