@@ -1,5 +1,6 @@
 """Gathers a graph's nodes into the layers of the source model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nncc.ir import ops
@@ -7,6 +8,7 @@ from nncc.ir.graph import Graph, Node, Origin, Value
 from nncc.ir.padding import Window
 
 _WEIGHTY = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.MatMul, ops.Pad, ops.Resize, ops.Loop, ops.If)
+"""The ops that can be a layer's main work. Of two in one layer, the one listed first is."""
 
 
 @dataclass(eq=False)
@@ -21,8 +23,12 @@ class Layer:
     @property
     def main(self) -> Node:
         """The node that does the layer's work, among the transposes and activations around it."""
-        ranked = [node for kind in _WEIGHTY for node in self.nodes if isinstance(node.op, kind)]
-        return (ranked or [node for node in self.nodes if not isinstance(node.op, ops.Transpose)] or self.nodes)[0]
+        for kind in _WEIGHTY:
+            for node in self.nodes:
+                if isinstance(node.op, kind):
+                    return node
+        others = (node for node in self.nodes if not isinstance(node.op, ops.Transpose))
+        return next(others, self.nodes[0])
 
     @property
     def window(self) -> Window | None:
@@ -32,30 +38,48 @@ class Layer:
 def layers_of(graph: Graph) -> list[Layer]:
     """Nodes that only prepare weights, or work out sizes that are already known, belong to no layer."""
     layers: list[Layer] = []
-    homes: dict[Value, Layer] = {}
     fixed = {value for value in graph.values() if value.data is not None}
     for node in graph.nodes:
-        if (
-            isinstance(node.op, ops.Placeholder)
-            or fixed.issuperset(node.outputs)
-            or (node.inputs and node.op.folds and fixed.issuperset(node.inputs))
-        ):
+        if _gives_fixed_values(node, fixed):
             fixed.update(node.outputs)
             continue
         if not layers or layers[-1].origin != node.place:
             layers.append(Layer(node.place))
         layers[-1].nodes.append(node)
-        homes |= dict.fromkeys(node.outputs, layers[-1])
-    leaving = {
-        value for layer in layers for node in layer.nodes for value in node.inputs if homes.get(value) is not layer
-    }
-    leaving.update(graph.outputs)
-    for layer in layers:
-        read = dict.fromkeys(value for node in layer.nodes for value in node.inputs if homes.get(value) is not layer)
+
+    reads = {layer: _read_from_outside(layer) for layer in layers}
+    leaving = set(graph.outputs).union(*reads.values())
+    for layer, read in reads.items():
         layer.sources = [value for value in read if value not in fixed]
-        settings = {node.inputs[i] for node in layer.nodes for i in node.op.size_operands if i < len(node.inputs)}
-        layer.parameters = [value for value in read if value in fixed and value not in settings and value.shape != ()]
-        layer.results = [value for node in layer.nodes for value in node.outputs if value in leaving] or list(
-            layer.nodes[-1].outputs
-        )
+        layer.parameters = _parameters(layer, [value for value in read if value in fixed])
+        layer.results = [value for value in _made_in(layer) if value in leaving]
+        if not layer.results:  # nothing reads the layer, but it still has a row in the report
+            layer.results = list(layer.nodes[-1].outputs)
     return layers
+
+
+def _gives_fixed_values(node: Node, fixed: set[Value]) -> bool:
+    if isinstance(node.op, ops.Placeholder) or fixed.issuperset(node.outputs):
+        return True
+    return bool(node.inputs) and node.op.folds and fixed.issuperset(node.inputs)
+
+
+def _made_in(layer: Layer) -> Iterator[Value]:
+    for node in layer.nodes:
+        yield from node.outputs
+
+
+def _read_from_outside(layer: Layer) -> list[Value]:
+    made = set(_made_in(layer))
+    read = dict.fromkeys(value for node in layer.nodes for value in node.inputs)
+    return [value for value in read if value not in made]
+
+
+def _parameters(layer: Layer, constants: list[Value]) -> list[Value]:
+    """Scalars, and lists of sizes or axes, are settings and not parameters."""
+    settings: set[Value] = set()
+    for node in layer.nodes:
+        for index, value in enumerate(node.inputs):
+            if index in node.op.size_operands:
+                settings.add(value)
+    return [value for value in constants if value not in settings and value.shape != ()]
