@@ -8,7 +8,7 @@ import threading
 import uuid
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from nncc.errors import NnccError, require_extra
 from nncc.files import read_bytes
@@ -16,7 +16,18 @@ from nncc.jobs.rows import Outcome, RowMaker, ahead
 from nncc.native.execution.processors import usable_processors
 
 _BATCH = 8
+"""Pictures in a task, as scheduling one can take longer than a small model does."""
+
+_BATCHES_PER_THREAD = 3
+"""Sent ahead, so that no worker waits for its next batch."""
+
 _PIECE_BYTES = 8 << 20
+_CONNECT_SECONDS = 15
+
+# The model is sent as tasks' arguments on purpose, so Dask's warning about large ones would only puzzle the user.
+_DASK_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+
+Batch: TypeAlias = list[tuple[Path, bytes | NnccError]]
 
 _makers: dict[str, RowMaker] = {}
 _compiling = threading.Lock()
@@ -25,19 +36,15 @@ _compiling = threading.Lock()
 def on_cluster(
     maker: RowMaker, paths: Iterable[Path], workers: int | None, scheduler: str | None
 ) -> Generator[Outcome, None, None]:
-    distributed, job = require_extra("distributed", "cluster", "running on a cluster"), uuid.uuid4().hex
+    distributed = require_extra("distributed", "cluster", "running on a cluster")
+    job = uuid.uuid4().hex
     with _client(distributed, workers, scheduler) as client:
         # The scheduler keeps a task's arguments, so it can hand the model to a new worker when all others are lost.
-        packed = pickle.dumps(maker)
-        pieces = [
-            client.submit(bytes, packed[at : at + _PIECE_BYTES], pure=False)
-            for at in range(0, len(packed), _PIECE_BYTES)
-        ]
-        remaining = iter(paths)
-        batches = iter(lambda: [(path, _read(path)) for path in itertools.islice(remaining, _BATCH)], [])
-        futures = (client.submit(_rows, job, pieces, batch, pure=False) for batch in batches)
+        pieces = [client.submit(bytes, piece, pure=False) for piece in _pieces(maker)]
+        futures = (client.submit(_rows, job, pieces, batch, pure=False) for batch in _batches(paths))
         try:
-            for future in ahead(futures, 3 * max(sum(client.nthreads().values()), workers or 1)):
+            threads = max(sum(client.nthreads().values()), workers or 1)
+            for future in ahead(futures, _BATCHES_PER_THREAD * threads):
                 yield from future.result()
         except (distributed.KilledWorker, distributed.CancelledError, OSError) as error:
             raise NnccError(f"the cluster failed ({error}); the rows so far are kept, and --resume goes on") from None
@@ -45,26 +52,39 @@ def on_cluster(
 
 @contextlib.contextmanager
 def _client(distributed: Any, workers: int | None, scheduler: str | None) -> Iterator[Any]:
+    dask = require_extra("dask", "cluster", "")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(
-            require_extra("dask", "cluster", "").config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
-        )
+        stack.enter_context(dask.config.set(_DASK_SETTINGS))
         if not scheduler:
-            threads = max(usable_processors() // (workers or 1), 1)
-            options = {
-                "host": "127.0.0.1",
-                "dashboard_address": None,
-                "memory_limit": 0,
-                "silence_logs": logging.CRITICAL,
-            }
-            scheduler = stack.enter_context(
-                distributed.LocalCluster(n_workers=workers, threads_per_worker=threads, **options)
-            )
+            scheduler = stack.enter_context(_local_cluster(distributed, workers))
         try:
-            client = distributed.Client(scheduler, timeout=15, set_as_default=False)
+            client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise NnccError(f"there is no Dask scheduler at {scheduler}: {error}") from None
         yield stack.enter_context(client)
+
+
+def _local_cluster(distributed: Any, workers: int | None) -> Any:
+    return distributed.LocalCluster(
+        n_workers=workers,
+        threads_per_worker=max(usable_processors() // (workers or 1), 1),
+        host="127.0.0.1",
+        dashboard_address=None,
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _pieces(maker: RowMaker) -> Iterator[bytes]:
+    packed = pickle.dumps(maker)
+    for start in range(0, len(packed), _PIECE_BYTES):
+        yield packed[start : start + _PIECE_BYTES]
+
+
+def _batches(paths: Iterable[Path]) -> Iterator[Batch]:
+    remaining = iter(paths)
+    while taken := list(itertools.islice(remaining, _BATCH)):
+        yield [(path, _read(path)) for path in taken]
 
 
 def _read(path: Path) -> bytes | NnccError:
@@ -74,7 +94,7 @@ def _read(path: Path) -> bytes | NnccError:
         return error
 
 
-def _rows(job: str, pieces: list[bytes], batch: list[tuple[Path, bytes | NnccError]]) -> list[Outcome]:
+def _rows(job: str, pieces: list[bytes], batch: Batch) -> list[Outcome]:
     """Runs on a worker, which compiles the model once, for its own processor. Dask's threads are its parallelism."""
     with _compiling:
         if job not in _makers:

@@ -4,37 +4,49 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from nncc import passes
-from nncc.analysis.samples import aligned, errors, fitted, magnitude, sample_inputs
+from nncc.analysis.pairing import largest_error
+from nncc.analysis.samples import fitted, magnitude, sample_inputs
 from nncc.api import FilePath, Source, as_path, load, save
 from nncc.errors import NnccError, NnccWarning, quoted
 from nncc.exporters import check_suffix
 from nncc.files import replacing
+from nncc.interpreter import Datum
 from nncc.ir import ops
 from nncc.ir.graph import Graph, Value
-from nncc.ir.types import kind_of
+from nncc.ir.types import Array, kind_of
 from nncc.runtime import Model
 
 _TOLERANCE = 1e-3
-"""As a share of an output's largest value. Integers may be one step off."""
+"""As a share of an output's largest value."""
+
+_LEAST_MAGNITUDE = 1e-3
+"""An output near 0 may be what is left of far larger terms, whose rounding it keeps."""
+
+_SHORT_FLOAT_SLACK = 16
+"""How many times the tolerance 16-bit floats get: one step of a bfloat16 is already up to 0.8%."""
+
+_WRITE_ONLY_SUFFIXES = (".mlpackage", ".mlmodel")
 
 
 def convert(source: Source, path: FilePath, *, optimize: bool = True, verify: bool = True) -> float | None:
     """The largest difference between the graph's outputs and the saved file's, or None if they were not compared."""
     target = as_path(path)
-    suffix, graph = check_suffix(target), load(source)
+    suffix = check_suffix(target)
+    graph = load(source)
     written = passes.optimize(graph) if optimize else graph
-    if not verify or suffix in (".mlpackage", ".mlmodel") or not graph.has_weights:
+    if not verify or suffix in _WRITE_ONLY_SUFFIXES or not graph.has_weights:
         save(written, target)
         return None
     with warnings.catch_warnings(record=True) as notes, replacing(target, suffix) as draft:
         warnings.simplefilter("always", NnccWarning)
         save(written, draft)
-        largest = _largest_difference(graph, replace(load(draft), source=str(target)), target)
+        saved = replace(load(draft), source=str(target))
+        largest = _largest_difference(graph, saved, target)
+    # The warnings were held back because they name the draft, which the user never sees.
     for note in notes:
-        warnings.warn(str(note.message).replace(str(draft), str(target)), note.category, 2)
+        message = str(note.message).replace(str(draft), str(target))
+        warnings.warn(message, note.category, stacklevel=2)
     return largest
 
 
@@ -43,32 +55,43 @@ def _largest_difference(graph: Graph, saved: Graph, target: Path) -> float | Non
         feeds = sample_inputs(graph)
         expected = Model(graph, "interpreter", optimize=False).run(feeds)
     except NnccError as reason:
-        warnings.warn(f"{target} loads, but could not be compared on made-up input: {reason}", NnccWarning, 3)
+        _warn(f"{target} loads, but could not be compared on made-up input: {reason}")
         return None
-    results, largest = Model(saved, "interpreter", optimize=False).run(fitted(feeds, saved.inputs)), 0.0
-    paired = [results[name] for name in expected] if results.keys() == expected.keys() else list(results.values())
+    results = Model(saved, "interpreter", optimize=False).run(fitted(feeds, saved.inputs))
+    # Outputs are paired by name, or by position if the format has not kept the names.
+    names = expected if results.keys() == expected.keys() else results
     random = _random_values(graph)
-    for value, wanted, result in zip(graph.outputs, expected.values(), paired, strict=False):
+    largest = 0.0
+    for value, wanted, name in zip(graph.outputs, expected.values(), names, strict=False):
         if value in random:
-            warnings.warn(
-                f"output {quoted(value.name)} depends on random draws, so it was not compared", NnccWarning, 3
-            )
+            _warn(f"output {quoted(value.name)} depends on random draws, so it was not compared")
             continue
-        for a, b in zip(
-            *(item if isinstance(item, list) else [] if item is None else [item] for item in (wanted, result)),
-            strict=False,
-        ):
-            moved = aligned(a, b)
-            error = np.inf if moved is None else float(errors(a, moved).max(initial=0))
-            if error > (
-                1 if kind_of(a.dtype) == "i" else _TOLERANCE * max(magnitude(a), 1e-3) * (1 if a.itemsize > 2 else 16)
-            ):
+        for a, b in zip(_tensors(wanted), _tensors(results[name]), strict=False):
+            error = largest_error(a, b)
+            if error > _allowed_error(a):
                 raise NnccError(
                     f"{target} was not written: its output {quoted(value.name)} differs by {error:.3g} in values up to"
                     f" {magnitude(a):.3g}; --no-verify writes it anyway, for nncc diff to look at"
                 )
             largest = max(largest, error)
     return largest
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, NnccWarning, stacklevel=2)
+
+
+def _tensors(result: Datum) -> list[Array]:
+    if result is None:
+        return []
+    return result if isinstance(result, list) else [result]
+
+
+def _allowed_error(expected: Array) -> float:
+    if kind_of(expected.dtype) == "i":
+        return 1  # a quantised value may be rounded the other way
+    allowed = _TOLERANCE * max(magnitude(expected), _LEAST_MAGNITUDE)
+    return allowed if expected.itemsize > 2 else allowed * _SHORT_FLOAT_SLACK
 
 
 def _random_values(graph: Graph) -> set[Value]:

@@ -15,6 +15,10 @@ from nncc.errors import InputError, NnccError
 from nncc.jobs.rows import Outcome, RowMaker, ahead
 from nncc.runtime import Model
 
+_DECODING_THREADS = 2
+_DECODED_AHEAD = 4
+"""Enough pictures to keep the decoders busy, and few enough to hold in memory."""
+
 
 @dataclass
 class FolderResult:
@@ -38,7 +42,8 @@ def run_folder(
     on_picture: Callable[[FolderResult, str | None], None] | None = None,
 ) -> FolderResult:
     """Rows are written as they come, so an interrupted run can `resume`. `on_picture` gets each failure's message."""
-    root, maker = as_path(folder), RowMaker(model, normalize, top, labels)
+    root = as_path(folder)
+    maker = RowMaker(model, normalize, top, labels)
     result = FolderResult(sum(1 for _ in _pictures_in(root)))
     if not result.total:
         raise InputError(f"{root}: there are no pictures in this folder")
@@ -47,9 +52,10 @@ def run_folder(
 
         def remaining() -> Iterator[Path]:
             for path in _pictures_in(root):
-                is_done = os.path.abspath(path) in done  # noqa: PTH100 - links stay as they are named
-                result.skipped += is_done
-                yield from () if is_done else [path]
+                if _absolute(path) in done:
+                    result.skipped += 1
+                else:
+                    yield path
 
         if workers or scheduler:
             from nncc.jobs.cluster import on_cluster
@@ -61,13 +67,16 @@ def run_folder(
             for row, failure in outcomes:
                 if failure is None:
                     rows.write(row, append=resume)
-                result.written, result.failed = (
-                    result.written + (failure is None),
-                    result.failed + (failure is not None),
-                )
+                    result.written += 1
+                else:
+                    result.failed += 1
                 if on_picture:
                     on_picture(result, failure)
     return result
+
+
+def _absolute(path: FilePath) -> str:
+    return os.path.abspath(path)  # noqa: PTH100 - links stay as they are named
 
 
 def _pictures_in(root: Path) -> Iterator[Path]:
@@ -75,15 +84,20 @@ def _pictures_in(root: Path) -> Iterator[Path]:
         raise InputError(f"{error.filename}: cannot be listed: {error.strerror}")
 
     for folder, subfolders, names in os.walk(root, onerror=refuse):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        subfolders[:] = _visible(subfolders)
+        paths = (Path(folder, name) for name in _visible(names))
         yield from filter(pictures.is_picture, paths)
+
+
+def _visible(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith("."))
 
 
 def _locally(maker: RowMaker, paths: Iterable[Path]) -> Generator[Outcome, None, None]:
     """The next pictures are decoded while the model computes."""
-    with ThreadPoolExecutor(2, "nncc-decode") as decoders:
-        for path, decoding in ahead(((path, decoders.submit(maker.decode, path, None)) for path in paths), 4):
+    with ThreadPoolExecutor(_DECODING_THREADS, "nncc-decode") as decoders:
+        decodings = ((path, decoders.submit(maker.decode, path, None)) for path in paths)
+        for path, decoding in ahead(decodings, _DECODED_AHEAD):
             yield maker.finish(path, decoding.result())
 
 
@@ -102,13 +116,15 @@ class _RowFile:
             return paths
         try:
             with self._path.open("rb") as file:
-                for line in (line for line in file if line.endswith(b"\n")):
-                    paths.update([os.path.abspath(json.loads(line)["path"])] if line.strip() else [])  # noqa: PTH100
+                for line in file:
+                    if not line.endswith(b"\n"):
+                        break
+                    if line.strip():
+                        paths.add(_absolute(json.loads(line)["path"]))
                     self._whole_bytes += len(line)
         except (OSError, ValueError, TypeError, KeyError):
-            raise InputError(
-                f"{self._path}: cannot be resumed: line {len(paths) + 1} is not a row that nncc wrote"
-            ) from None
+            problem = f"line {len(paths) + 1} is not a row that nncc wrote"
+            raise InputError(f"{self._path}: cannot be resumed: {problem}") from None
         return paths
 
     def write(self, row: str, *, append: bool) -> None:
@@ -117,8 +133,9 @@ class _RowFile:
                 self._file = self._path.open("ab" if append else "wb", buffering=0)
                 self._file.truncate(self._whole_bytes)
             data = memoryview(f"{row}\n".encode())
-            while data:
-                data = data[self._file.write(data) :]
+            while data:  # an unbuffered file may take only a part
+                written = self._file.write(data)
+                data = data[written:]
         except OSError as error:
             if self._path is None:
                 raise

@@ -17,6 +17,7 @@ from nncc.frontends.recognition import recognize
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Graph
 from nncc.ir.input_shapes import InputShapes
+from nncc.ir.types import Array
 from nncc.runtime.feeds import arrange
 
 
@@ -37,12 +38,16 @@ def inspect(
         if target:
             from nncc.analysis.coreml import coreml_report
 
-            path = Path(graph.source)
-            found |= coreml_report(graph, path if path.is_file() and recognize(path) == "tflite" else None)
+            found |= coreml_report(graph, _tflite_file(graph))
     if svg is not None:
         with write_whole(as_path(svg)) as file:
             file.write(draw(found).encode())
     return found
+
+
+def _tflite_file(graph: Graph) -> Path | None:
+    path = Path(graph.source)
+    return path if path.is_file() and recognize(path) == "tflite" else None
 
 
 def diff(
@@ -54,38 +59,62 @@ def diff(
     tolerance: float = 1e-3,
 ) -> Comparison:
     """Runs two models, or one on both back ends. `tolerance` is a share of each tensor's largest value."""
-    if not tolerance >= 0:
+    if not tolerance >= 0:  # NaN too
         raise InputError(f"the tolerance must not be negative, but is {tolerance}")
-    graph, other = load(first), None if second is None else load(second)
+    graph = load(first)
+    other = None if second is None else load(second)
     if inputs is None:
-        is_freer = other is not None and not all(is_static(value.shape) for value in graph.inputs)
-        sized = other if other and is_freer and all(is_static(value.shape) for value in other.inputs) else graph
-        with located(sized.source):
-            inputs = fitted(sample_inputs(sized, seed), graph.inputs)
+        inputs = _sample_for_both(graph, other, seed)
     with located(graph.source):
-        arranged = arrange(graph.inputs, inputs)
-    return compare(
-        graph,
-        other,
-        {value.name: np.asarray(array) for value, array in zip(graph.inputs, arranged, strict=True)},
-        tolerance,
-    )
+        arrays = arrange(graph.inputs, inputs)
+    names = [value.name for value in graph.inputs]
+    feeds = dict(zip(names, map(np.asarray, arrays), strict=True))
+    return compare(graph, other, feeds, tolerance)
+
+
+def _sample_for_both(graph: Graph, other: Graph | None, seed: int) -> dict[str, Array]:
+    """Inputs for `graph`. If only the other model fixes its sizes, they have those."""
+    sized = graph
+    if other is not None and _has_fixed_inputs(other) and not _has_fixed_inputs(graph):
+        sized = other
+    with located(sized.source):
+        return fitted(sample_inputs(sized, seed), graph.inputs)
+
+
+def _has_fixed_inputs(graph: Graph) -> bool:
+    return all(is_static(value.shape) for value in graph.inputs)
 
 
 def load_pair(
     first: Path, second: Path | None, weights: Sequence[Path], input_shapes: InputShapes
 ) -> tuple[Graph, Graph | None]:
     """The weights go to whichever models are prototxts. The shapes are the first's, and the second follows them."""
-    takers = [index for index, path in enumerate((first, second)) if path and recognize(path) == "caffe"] or [0]
-    if len(weights) > len(takers):
-        raise InputError(f"there are {len(weights)} weights files, but only {len(takers)} of the models can take one")
-    files = dict(zip(takers, [*weights, *weights], strict=False))
-    graph, other = (
-        load(first, weights=files.get(0), input_shapes=input_shapes),
-        load(second, weights=files.get(1)) if second else None,
-    )
-    if other and input_shapes and all(is_static(value.shape) for value in graph.inputs):
-        blanks = {value.name: np.broadcast_to(0, value.tensor.sizes) for value in graph.inputs}
-        shapes = {name: blank.shape for name, blank in fitted(blanks, other.inputs).items()}
-        other = load(second, weights=files.get(1), input_shapes=shapes)
+    first_weights, second_weights = _share_weights(first, second, weights)
+    graph = load(first, weights=first_weights, input_shapes=input_shapes)
+    if second is None:
+        return graph, None
+    other = load(second, weights=second_weights)
+    if input_shapes and _has_fixed_inputs(graph):
+        other = load(second, weights=second_weights, input_shapes=_shapes_for(other, like=graph))
     return graph, other
+
+
+def _share_weights(first: Path, second: Path | None, weights: Sequence[Path]) -> tuple[Path | None, Path | None]:
+    """One file serves both prototxts. Without a prototxt it goes to the first model, whose loading then refuses it."""
+    first_takes = recognize(first) == "caffe"
+    second_takes = second is not None and recognize(second) == "caffe"
+    takers = 2 if first_takes and second_takes else 1
+    if len(weights) > takers:
+        raise InputError(f"there are {len(weights)} weights files, but only {takers} of the models can take one")
+    if not weights:
+        return None, None
+    if takers == 2:
+        return weights[0], weights[-1]
+    return (None, weights[0]) if second_takes else (weights[0], None)
+
+
+def _shapes_for(other: Graph, *, like: Graph) -> InputShapes:
+    """The input shapes of `like`, under the names and in the layout of `other`."""
+    blanks = {value.name: np.broadcast_to(0, value.tensor.sizes) for value in like.inputs}
+    moved = fitted(blanks, other.inputs)
+    return {name: blank.shape for name, blank in moved.items()}

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from nncc.data import pictures
 from nncc.data.results import plain, top_classes
@@ -34,10 +34,10 @@ class RowMaker:
 
     def decode(self, path: Path, data: bytes | NnccError | None) -> Array | NnccError:
         """`data` is the file's contents if they have been read elsewhere."""
+        if isinstance(data, NnccError):
+            return data
         try:
             with located(path):
-                if isinstance(data, NnccError):
-                    return data
                 image = pictures.decode(read_bytes(path) if data is None else data)
                 return pictures.to_tensor(image, self.model.inputs[0], self.normalize)
         except NnccError as error:
@@ -51,9 +51,12 @@ class RowMaker:
                 outputs = self.model.run({self.model.inputs[0].name: tensor})
         except NnccError as error:
             return "", str(error)
+        row: dict[str, Any] = {"path": str(path)}
         if self.top:
-            return json.dumps({"path": str(path), "top": top_classes(outputs, self.top, self.labels)[0]}), None
-        return json.dumps({"path": str(path), "outputs": {name: plain(array) for name, array in outputs.items()}}), None
+            row["top"] = top_classes(outputs, self.top, self.labels)[0]
+        else:
+            row["outputs"] = {name: plain(array) for name, array in outputs.items()}
+        return json.dumps(row), None
 
 
 def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
