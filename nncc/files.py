@@ -12,6 +12,8 @@ from typing import BinaryIO
 
 from nncc.errors import NnccError
 
+_SNIFFED_BYTES = 200
+
 
 def read_bytes(path: Path, limit: int = -1) -> bytes:
     with _reading(path) as file:
@@ -24,16 +26,20 @@ def read_range(path: Path, start: int = 0, length: int | None = None) -> memoryv
 
     with _reading(path) as file:
         available = max(os.fstat(file.fileno()).st_size - start, 0)
-        data = np.empty(available if length is None else min(length, available), np.uint8).data
-        file.seek(start if available else 0)
-        return data[: file.readinto(data)].toreadonly()
+        size = available if length is None else min(length, available)
+        data = np.empty(size, np.uint8).data
+        if available:  # a start beyond the end may be too large to seek to
+            file.seek(start)
+        filled = file.readinto(data)
+        return data[:filled].toreadonly()
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[BufferedReader]:
     try:
         if path.exists() and not path.is_file():
-            raise NnccError(f"{path}: cannot be read: it is {'a folder' if path.is_dir() else 'not an ordinary file'}")
+            kind = "a folder" if path.is_dir() else "not an ordinary file"
+            raise NnccError(f"{path}: cannot be read: it is {kind}")
         with path.open("rb") as file:
             yield file
     except (OSError, ValueError) as error:
@@ -48,9 +54,15 @@ def decode(data: bytes) -> str:
     """Text as editors save it. Bytes that are not UTF-8 survive as surrogates, so such names still match."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", "replace")
-    if b"\0" in data[:2] and data[:200].count(0) > len(data[:200]) // 3:  # UTF-16 without its mark
+    if _is_unmarked_utf16(data):
         return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
     return data.decode("utf-8-sig", "surrogateescape")
+
+
+def _is_unmarked_utf16(data: bytes) -> bool:
+    """In UTF-16, every other byte of ASCII text is 0. Asking for only a third leaves room for other letters."""
+    start = data[:_SNIFFED_BYTES]
+    return 0 in start[:2] and start.count(0) > len(start) // 3
 
 
 @contextmanager
@@ -85,7 +97,9 @@ def replacing(path: Path, suffix: str = ".part") -> Iterator[Path]:
     except OSError as error:
         raise NnccError(f"{path}: cannot be written: {_reason(error)}") from None
     except NnccError as error:
-        error.args = (error.args[0].replace(str(draft), str(path)),) if draft else error.args
+        if draft is not None:  # the user knows the file by its final name
+            message = error.args[0].replace(str(draft), str(path))
+            error.args = (message,)
         raise
     finally:
         if draft is not None:
@@ -95,4 +109,5 @@ def replacing(path: Path, suffix: str = ".part") -> Iterator[Path]:
 
 
 def _reason(error: Exception) -> str:
-    return (getattr(error, "strerror", None) or str(error)).lower()
+    reason = getattr(error, "strerror", None) or str(error)
+    return reason.lower()

@@ -4,9 +4,10 @@ import io
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -17,6 +18,23 @@ from nncc.errors import InputError, located, quoted
 from nncc.files import read_bytes
 from nncc.ir.graph import Value
 from nncc.ir.types import Array
+
+Content: TypeAlias = Array | dict[str, Array] | Image.Image
+"""What a .npy, a .npz or a picture file holds."""
+
+_NUMPY_SIGNATURES = (b"\x93NUMPY", b"PK")
+
+# A damaged file surfaces as the error of whichever reader under NumPy meets it: of the zip, or of the header's text.
+_DAMAGE = (
+    ValueError,
+    OSError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+)
 
 
 @dataclass
@@ -29,75 +47,88 @@ class Feeds:
 
 def read_feeds(inputs: Sequence[Value], arguments: Sequence[str], normalize: str) -> Feeds:
     """An argument is a file, or `NAME=file`. Files without a name go to the remaining inputs, in order."""
-    feeds, by_name, unnamed = Feeds(), {value.name: value for value in inputs}, []
+    feeds = Feeds()
+    by_name = {value.name: value for value in inputs}
+    unnamed: list[tuple[Path, Content]] = []
     for argument in arguments:
-        name = max((name for name in by_name if argument.startswith(f"{name}=")), key=len, default=None)
-        if name is None and "=" in argument and not Path(argument).exists():
-            raise InputError(
-                f"there is no input {quoted(argument.partition('=')[0])};"
-                f" the inputs are {', '.join(map(quoted, by_name))}"
-            )
-        path = Path(argument if name is None else argument[len(name) + 1 :])
+        name, path = _split(argument, by_name)
         with located(path):
             content = _read(path)
-            if isinstance(content, dict) and name is None and (len(content) != 1 or content.keys() <= by_name.keys()):
-                feeds.arrays |= content
-            elif name is None:
-                unnamed.append((path, content))
-            else:
+            if name is not None:
                 _assign(feeds, by_name[name], content, normalize)
+            elif isinstance(content, dict) and _names_inputs(content, by_name):
+                feeds.arrays |= content
+            else:
+                unnamed.append((path, content))
+
     remaining = [value for value in inputs if value.name not in feeds.arrays]
     if len(unnamed) > len(remaining):
-        raise InputError(
-            f"{unnamed[-1][0]}: the model has only {len(inputs)} inputs; to run many pictures, give their folder"
-        )
+        last, _ = unnamed[-1]
+        raise InputError(f"{last}: the model has only {len(inputs)} inputs; to run many pictures, give their folder")
     for value, (path, content) in zip(remaining, unnamed, strict=False):
         with located(path):
             _assign(feeds, value, content, normalize)
     return feeds
 
 
-def _assign(feeds: Feeds, input: Value, content: Array | dict[str, Array] | Image.Image, normalize: str) -> None:
+def _split(argument: str, names: Collection[str]) -> tuple[str | None, Path]:
+    """Both a name and a path may hold "=", so the longest name that fits is taken."""
+    fitting = [name for name in names if argument.startswith(f"{name}=")]
+    if fitting:
+        name = max(fitting, key=len)
+        return name, Path(argument.removeprefix(f"{name}="))
+    if "=" in argument and not Path(argument).exists():
+        unknown = argument.partition("=")[0]
+        raise InputError(f"there is no input {quoted(unknown)}; the inputs are {', '.join(map(quoted, names))}")
+    return None, Path(argument)
+
+
+def _names_inputs(arrays: dict[str, Array], names: Collection[str]) -> bool:
+    """A lone array under some other name, such as NumPy's own `arr_0`, counts as having none."""
+    return len(arrays) != 1 or set(arrays) <= set(names)
+
+
+def _assign(feeds: Feeds, input: Value, content: Content, normalize: str) -> None:
     if isinstance(content, dict):
-        if len(content) != 1 and input.name not in content:
-            raise InputError(f"it holds no array named {quoted(input.name)}")
-        content = content.get(input.name, next(iter(content.values())))
-    if not isinstance(content, Image.Image):
+        feeds.arrays[input.name] = _array_for(input.name, content)
+    elif isinstance(content, Image.Image):
+        array = pictures.to_tensor(content, input, normalize)
+        feeds.arrays[input.name] = array
+        if feeds.picture is None:
+            layout = pictures.Layout.of(input.shape or array.shape, "")
+            feeds.picture = content
+            feeds.picture_channels = layout.channels(array.shape)
+    else:
         feeds.arrays[input.name] = content
-        return
-    feeds.arrays[input.name] = array = pictures.to_tensor(content, input, normalize)
-    if feeds.picture is None:
-        feeds.picture, feeds.picture_channels = (
-            content,
-            pictures.Layout.of(input.shape or array.shape, "").channels(array.shape),
-        )
 
 
-def _read(path: Path) -> Array | dict[str, Array] | Image.Image:
+def _array_for(name: str, arrays: dict[str, Array]) -> Array:
+    if name in arrays:
+        return arrays[name]
+    if len(arrays) != 1:
+        raise InputError(f"it holds no array named {quoted(name)}")
+    (only,) = arrays.values()
+    return only
+
+
+def _read(path: Path) -> Content:
     data = read_bytes(path)
-    if not data.startswith((b"\x93NUMPY", b"PK")):
-        if path.suffix.lower() in (".npy", ".npz"):
-            raise InputError("it is not a file that NumPy saved")
-        return pictures.decode(data)
+    if data.startswith(_NUMPY_SIGNATURES):
+        return _unpacked(data)
+    if path.suffix.lower() in (".npy", ".npz"):
+        raise InputError("it is not a file that NumPy saved")
+    return pictures.decode(data)
+
+
+def _unpacked(data: bytes) -> Array | dict[str, Array]:
     try:
         loaded = np.load(io.BytesIO(data), allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return loaded
-        limits.UNPACKED_BYTES.check(sum(entry.file_size for entry in loaded.zip.infolist()), "unpacking the file")
+        size = sum(entry.file_size for entry in loaded.zip.infolist())
+        limits.UNPACKED_BYTES.check(size, "unpacking the file")
         return {name: np.asarray(array) for name, array in loaded.items()}
-    except (
-        ValueError,
-        OSError,
-        EOFError,
-        RuntimeError,
-        SyntaxError,
-        zipfile.BadZipFile,
-        zlib.error,
-        tokenize.TokenError,
-    ) as error:
-        problem = (
-            "it holds Python objects, which are never unpickled"
-            if "pickle" in str(error)
-            else f"it is damaged: {error}"
-        )
-        raise InputError(problem) from None
+    except _DAMAGE as error:
+        if "pickle" in str(error):
+            raise InputError("it holds Python objects, which are never unpickled") from None
+        raise InputError(f"it is damaged: {error}") from None

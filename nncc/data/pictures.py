@@ -11,7 +11,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from nncc.errors import InputError, quoted
 from nncc.files import write_whole
-from nncc.ir.dims import UNKNOWN, Shape, describe
+from nncc.ir.dims import UNKNOWN, Dim, Shape, describe
 from nncc.ir.graph import Value
 from nncc.ir.types import FLOAT32, Array, DType, kind_of
 
@@ -30,13 +30,20 @@ _FORMATS = {
     ".webp": "WEBP",
 }
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_QUALITY = 95  # the highest that Pillow advises for JPEG
+
+_READ_AS_CHANNELS_LAST = ((1, 3), (3, 1), (4, 1), (4, 3))
+"""Sizes of the outer and the inner axis, where either could count channels, at which the inner one is taken to."""
 
 # Each normalisation's mean and spread per channel, in 8-bit steps. Caffe's channels are blue, green, red.
 _NORMALIZATIONS = {
     "unit": ([0.0], [255.0]),
     "signed": ([127.5], [127.5]),
     "none": ([0.0], [1.0]),
-    "imagenet": ([0.485 * 255, 0.456 * 255, 0.406 * 255], [0.229 * 255, 0.224 * 255, 0.225 * 255]),
+    "imagenet": (
+        [0.485 * 255, 0.456 * 255, 0.406 * 255],
+        [0.229 * 255, 0.224 * 255, 0.225 * 255],
+    ),
     "caffe": ([103.939, 116.779, 123.68], [1.0]),
 }
 
@@ -51,22 +58,43 @@ class Layout:
 
     @staticmethod
     def of(shape: Shape | None, role: str) -> "Layout":
-        rank = len(shape or ())
-        if shape and rank in (3, 4):
-            first, last = shape[-3] in _MODES, shape[-1] in _MODES
-            if last and (not first or (shape[-3], shape[-1]) in ((1, 3), (3, 1), (4, 1), (4, 3))):
-                return Layout(rank - 3, rank - 2, rank - 1)
-            if first or not isinstance(shape[-3], int):
-                return Layout(rank - 2, rank - 1, rank - 3)
-        if shape and rank == 2 and shape[0] != 1:
-            return Layout(0, 1, None)
-        raise InputError(
-            f"{role} has shape {describe(shape)}, which is no picture of 1, 3 or 4 channels; use a .npy file"
-        )
+        if shape is not None:
+            rank = len(shape)
+            if rank in (3, 4) and _has_channels_last(shape):
+                return Layout(height=rank - 3, width=rank - 2, channel=rank - 1)
+            if rank in (3, 4) and _may_count_channels(shape[-3]):
+                return Layout(channel=rank - 3, height=rank - 2, width=rank - 1)
+            if rank == 2 and shape[0] != 1:  # a single row is more likely a batch of one vector
+                return Layout(height=0, width=1, channel=None)
+        problem = f"{role} has shape {describe(shape)}, which is no picture of 1, 3 or 4 channels"
+        raise InputError(f"{problem}; use a .npy file")
 
     def channels(self, shape: Shape) -> int:
         count = 1 if self.channel is None else shape[self.channel]
-        return count if isinstance(count, int) else 3
+        return _fixed_or(count, 3)
+
+    def sample_of(self, pixels: Array) -> Array:
+        """From height, width and channels to this layout, without its batch."""
+        if self.channel is None:
+            return pixels[..., 0]
+        return pixels if self.channel > self.width else pixels.transpose(2, 0, 1)
+
+    def pixels_of(self, sample: Array) -> Array:
+        """The inverse of `sample_of`."""
+        if self.channel is None:
+            return sample[..., None]
+        return sample if self.channel > self.width else sample.transpose(1, 2, 0)
+
+
+def _has_channels_last(shape: Shape) -> bool:
+    outer, inner = shape[-3], shape[-1]
+    if inner not in _MODES:
+        return False
+    return outer not in _MODES or (outer, inner) in _READ_AS_CHANNELS_LAST
+
+
+def _may_count_channels(size: Dim) -> bool:
+    return not isinstance(size, int) or size in _MODES
 
 
 def is_picture(path: Path) -> bool:
@@ -75,16 +103,24 @@ def is_picture(path: Path) -> bool:
 
 def decode(data: bytes) -> Image.Image:
     """Upright, and in 8 bits."""
+    formats = sorted(set(_FORMATS.values()))
     try:
         with warnings.catch_warnings(action="ignore"):
-            image = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=sorted(set(_FORMATS.values()))))
-            if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them
-                return Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
-            return image.convert("RGBA" if image.has_transparency_data else "L" if image.mode in "1L" else "RGB")
+            image = Image.open(io.BytesIO(data), formats=formats)
+            return _in_8_bits(ImageOps.exif_transpose(image))
     except UnidentifiedImageError:
         raise InputError("it is not a picture in a known format, or is damaged") from None
     except (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError) as error:
         raise InputError(f"the picture cannot be decoded: {error}") from None
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them
+        steps = np.rint(np.asarray(image) / (65535 / 255))
+        return Image.fromarray(_as_bytes(steps))
+    if image.has_transparency_data:
+        return image.convert("RGBA")
+    return image.convert("L" if image.mode in ("1", "L") else "RGB")
 
 
 def check_input(input: Value, normalize: str) -> None:
@@ -96,19 +132,18 @@ def to_tensor(image: Image.Image, input: Value, normalize: str) -> Array:
     """Resized to the input where that is fixed, and repeated to fill a fixed batch."""
     shape = input.shape or (1, 3, UNKNOWN, UNKNOWN)
     layout = Layout.of(shape, f"input {quoted(input.name)}")
-    wanted = (shape[layout.width], image.width), (shape[layout.height], image.height)
-    width, height = (size if isinstance(size, int) else own for size, own in wanted)
-    resized = image.convert(_MODES[layout.channels(shape)]).resize((width, height), Image.Resampling.BILINEAR)
-    pixels = _normalized(np.asarray(resized).reshape(height, width, -1), input.dtype, normalize)
-    arranged = (
-        pixels[..., 0]
-        if layout.channel is None
-        else pixels
-        if layout.channel > layout.width
-        else pixels.transpose(2, 0, 1)
-    )
-    batch = [size if isinstance(size, int) else 1 for size in shape[:-3]]
-    return np.ascontiguousarray(np.broadcast_to(arranged, (*batch, *arranged.shape)))
+    width = _fixed_or(shape[layout.width], image.width)
+    height = _fixed_or(shape[layout.height], image.height)
+    converted = image.convert(_MODES[layout.channels(shape)])
+    resized = converted.resize((width, height), Image.Resampling.BILINEAR)
+    pixels = np.asarray(resized).reshape(height, width, -1)
+    sample = layout.sample_of(_normalized(pixels, input.dtype, normalize))
+    batch = [_fixed_or(size, 1) for size in shape[:-3]]
+    return np.ascontiguousarray(np.broadcast_to(sample, (*batch, *sample.shape)))
+
+
+def _fixed_or(size: Dim, otherwise: int) -> int:
+    return size if isinstance(size, int) else otherwise
 
 
 def from_tensor(
@@ -116,32 +151,31 @@ def from_tensor(
 ) -> Image.Image:
     """The first sample. If the model made luma from luma, the source's colour is put back."""
     layout = Layout.of(array.shape, f"output {quoted(name)}")
-    sample = array[(0,) * max(array.ndim - 3, 0)]
-    pixels = (
-        sample[..., None]
-        if layout.channel is None
-        else sample
-        if layout.channel > layout.width
-        else sample.transpose(1, 2, 0)
-    )
+    pixels = layout.pixels_of(array[0] if array.ndim == 4 else array)
+    channels = pixels.shape[2]
     # An output with other channels than the input is a mask or a map, to which the input's statistics do not apply.
-    is_alike = pixels.shape[2] == source_channels or source is None
+    is_alike = channels == source_channels or source is None
     pixels = _denormalized(pixels, normalize if is_alike else "unit")
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    if source is None or source.mode == "L" or not (is_alike and image.mode == "L"):
-        return image
+    if channels > 1:
+        return Image.fromarray(pixels)
+    luma = Image.fromarray(pixels[..., 0])
+    if is_alike and source is not None and source.mode != "L":
+        return _coloured(luma, source)
+    return luma
+
+
+def _coloured(luma: Image.Image, source: Image.Image) -> Image.Image:
     _, *chroma = source.convert("RGB").convert("YCbCr").split()
-    return Image.merge(
-        "YCbCr", [image, *(plane.resize(image.size, Image.Resampling.BICUBIC) for plane in chroma)]
-    ).convert("RGB")
+    resized = [plane.resize(luma.size, Image.Resampling.BICUBIC) for plane in chroma]
+    return Image.merge("YCbCr", [luma, *resized]).convert("RGB")
 
 
 def write_picture(image: Image.Image, path: Path) -> None:
     format = _FORMATS[path.suffix.lower()]
+    if image.mode == "RGBA" and format in ("JPEG", "PPM"):  # these have no transparency
+        image = image.convert("RGB")
     with write_whole(path) as file:
-        (image.convert("RGB") if image.mode == "RGBA" and format in ("JPEG", "PPM") else image).save(
-            file, format, quality=95
-        )
+        image.save(file, format, quality=_QUALITY)
 
 
 def _statistics(normalize: str, channels: int) -> tuple[Array, Array]:
@@ -149,9 +183,8 @@ def _statistics(normalize: str, channels: int) -> tuple[Array, Array]:
         raise InputError(f"normalize must be one of {', '.join(_NORMALIZATIONS)}, not {quoted(normalize)}")
     mean, spread = (np.array(numbers, FLOAT32) for numbers in _NORMALIZATIONS[normalize])
     if len(mean) not in (1, channels):
-        raise InputError(
-            f"--normalize {normalize} is for 3 channels, but the model has {channels}; use unit, signed or none"
-        )
+        problem = f"--normalize {normalize} is for 3 channels, but the model has {channels}"
+        raise InputError(f"{problem}; use unit, signed or none")
     return mean, spread
 
 
@@ -159,13 +192,27 @@ def _normalized(pixels: Array, dtype: DType, normalize: str) -> Array:
     """A quantised input has its normalisation built in, so it takes the 8-bit steps as they are."""
     mean, spread = _statistics(normalize, pixels.shape[2])
     if kind_of(dtype) != "f":
-        return (pixels.astype(np.int64) - 128 * (dtype == np.int8)).astype(dtype)
-    return np.asarray(((pixels[..., ::-1] if normalize == "caffe" else pixels) - mean) / spread, dtype)
+        return (pixels.astype(np.int64) - _offset(dtype)).astype(dtype)
+    return np.asarray((_reordered(pixels, normalize) - mean) / spread, dtype)
 
 
 def _denormalized(values: Array, normalize: str) -> Array:
     mean, spread = _statistics(normalize, values.shape[2])
     if kind_of(values.dtype) == "i":
-        return (values.astype(np.int64) + 128 * (values.dtype == np.int8)).clip(0, 255).astype(np.uint8)
-    pixels = np.rint(np.nan_to_num(values * spread + mean)).clip(0, 255).astype(np.uint8)
-    return np.ascontiguousarray(pixels[..., ::-1] if normalize == "caffe" else pixels)
+        return _as_bytes(values.astype(np.int64) + _offset(values.dtype))
+    steps = np.rint(np.nan_to_num(values * spread + mean))
+    return np.ascontiguousarray(_reordered(_as_bytes(steps), normalize))
+
+
+def _offset(dtype: DType) -> int:
+    """How far below a pixel's 0 to 255 the type holds it."""
+    return 128 if dtype == np.int8 else 0
+
+
+def _reordered(pixels: Array, normalize: str) -> Array:
+    """Between a picture's order of channels and the model's, in either direction."""
+    return pixels[..., ::-1] if normalize == "caffe" else pixels
+
+
+def _as_bytes(steps: Array) -> Array:
+    return steps.clip(0, 255).astype(np.uint8)

@@ -15,9 +15,8 @@ from nncc.ir.types import DTYPE_NAMES, Array, DType, OptionalType, SequenceType,
 def arrange(inputs: Sequence[Value], feeds: Mapping[str, Any]) -> list[Datum]:
     """The feeds in the order and the element types of the inputs."""
     if not isinstance(feeds, Mapping):
-        raise InputError(
-            f"run takes a dict from input names ({_listed(inputs)}) to arrays, not a {type(feeds).__name__}"
-        )
+        given = type(feeds).__name__
+        raise InputError(f"run takes a dict from input names ({_listed(inputs)}) to arrays, not a {given}")
     names = [value.name for value in inputs]
     for name in feeds:
         if name not in names:
@@ -43,15 +42,18 @@ def _tensor(name: str, type: TensorType, given: Any) -> Array:
         array = np.asarray(given)
     except (ValueError, TypeError) as error:
         raise InputError(f"input {quoted(name)} is not an array: {error}") from None
+    # The first test is only for speed: it settles the usual case, at every run.
     if array.shape != type.shape and shapes_differ(array.shape, type.shape):
-        way_out = (
-            f"; to run at that size, give --input-shape {','.join(map(str, array.shape))} (input_shapes= in Python)"
-        )
-        raise InputError(
-            f"input {quoted(name)} must have shape {describe(type.shape)}, but has {describe(array.shape)}"
-            + (way_out if array.ndim == type.rank else "")
-        )
+        raise InputError(_wrong_shape(name, type, array))
     return array if array.dtype == type.dtype else _converted(name, array, type.dtype)
+
+
+def _wrong_shape(name: str, type: TensorType, array: Array) -> str:
+    message = f"input {quoted(name)} must have shape {describe(type.shape)}, but has {describe(array.shape)}"
+    if array.ndim == type.rank:
+        sizes = ",".join(map(str, array.shape))
+        message += f"; to run at that size, give --input-shape {sizes} (input_shapes= in Python)"
+    return message
 
 
 def _converted(name: str, array: Array, dtype: DType) -> Array:
