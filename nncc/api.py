@@ -27,15 +27,12 @@ def load(source: Source, *, weights: FilePath | None = None, input_shapes: Input
     """Imports a model and infers its shapes and pads. `input_shapes` overrides even the sizes that it fixes."""
     if not isinstance(source, str | os.PathLike):
         _refuse_weights(weights, "this model")
-        if isinstance(source, Graph):
-            return infer_shapes(source, input_shapes) if input_shapes else source
-        if type(source).__name__ != "ModelProto":
-            raise InputError(f"a model is a path, a Graph or an onnx.ModelProto, not a {type(source).__name__}")
-        return _import("onnx", source, input_shapes=input_shapes)
+        return _load_object(source, input_shapes)
     path = as_path(source)
     format = recognize(path)
     if format in ("caffe", "caffemodel"):
-        return _import("caffe", path, weights=_caffe_weights(path, format, weights), input_shapes=input_shapes)
+        weights_path = _caffe_weights(path, format, weights)
+        return _import("caffe", path, weights=weights_path, input_shapes=input_shapes)
     _refuse_weights(weights, path)
     if format in ("nncc", "text"):
         return load(_read_ir(path, format), input_shapes=input_shapes)
@@ -55,8 +52,9 @@ def compile(
     """A model that is ready to run. `outputs` names any values of the source model."""
     graph = load(source, weights=weights, input_shapes=input_shapes)
     if outputs is not None:
+        names = [outputs] if isinstance(outputs, str) else list(outputs)
         with located(graph.source):
-            graph = select_outputs(graph, [outputs] if isinstance(outputs, str) else list(outputs))
+            graph = select_outputs(graph, names)
     return Model(graph, backend, threads, optimize)
 
 
@@ -75,6 +73,14 @@ def as_path(path: FilePath) -> Path:
     return Path(os.fsdecode(path))
 
 
+def _load_object(source: object, input_shapes: InputShapes | None) -> Graph:
+    if isinstance(source, Graph):
+        return infer_shapes(source, input_shapes) if input_shapes else source
+    if type(source).__name__ != "ModelProto":  # by name, so that onnx is not imported just to ask
+        raise InputError(f"a model is a path, a Graph or an onnx.ModelProto, not a {type(source).__name__}")
+    return _import("onnx", source, input_shapes=input_shapes)
+
+
 def _import(format: str, source: Any, **options: Any) -> Graph:
     graph: Graph = importlib.import_module(f"nncc.frontends.{format}").load(source, **options)
     return graph
@@ -85,9 +91,10 @@ def _read_ir(path: Path, format: str) -> Graph:
     from nncc.ir.text.parser import parse
 
     with located(path):
-        graph = (
-            read_archive(io.BytesIO(read_bytes(path)), fold) if format == "nncc" else parse(read_text(path), fold=fold)
-        )
+        if format == "nncc":
+            graph = read_archive(io.BytesIO(read_bytes(path)), fold)
+        else:
+            graph = parse(read_text(path), fold=fold)
     return replace(graph, source=str(path))
 
 

@@ -12,6 +12,8 @@ from nncc.errors import InputError
 from nncc.frontends.onnx.library import NEWEST_OPSET
 from nncc.runtime import Model
 
+_COMPILE_OPTIONS = ("backend", "threads", "optimize")
+
 
 class Prepared(base.BackendRep):
     def __init__(self, model: Model) -> None:
@@ -19,13 +21,18 @@ class Prepared(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a dict by name, a list in the model's order, or the only array."""
-        if not isinstance(inputs, Mapping):
-            arrays = [inputs] if isinstance(inputs, np.ndarray) else inputs
-            if len(arrays) > len(self._model.inputs):
-                raise InputError(f"the model has {len(self._model.inputs)} inputs, but is given {len(arrays)}")
-            inputs = dict(zip((value.name for value in self._model.inputs), arrays, strict=False))
-        outputs = self._model.run(inputs)
-        return base.namedtupledict("Outputs", list(outputs))(*outputs.values())
+        outputs = self._model.run(self._by_name(inputs))
+        outputs_type = base.namedtupledict("Outputs", list(outputs))
+        return outputs_type(*outputs.values())
+
+    def _by_name(self, inputs: Any) -> Mapping[str, Any]:
+        if isinstance(inputs, Mapping):
+            return inputs
+        arrays = [inputs] if isinstance(inputs, np.ndarray) else inputs
+        names = [value.name for value in self._model.inputs]
+        if len(arrays) > len(names):
+            raise InputError(f"the model has {len(names)} inputs, but is given {len(arrays)}")
+        return dict(zip(names, arrays, strict=False))
 
 
 class Backend(base.Backend):
@@ -34,32 +41,32 @@ class Backend(base.Backend):
         """Takes the `backend`, `threads` and `optimize` of `nncc.compile`."""
         if not cls.supports_device(device):
             raise InputError(f"nncc runs on the CPU, not on {device}")
-        return Prepared(
-            api.compile(model, **{name: kwargs[name] for name in ("backend", "threads", "optimize") if name in kwargs})
-        )
+        options = {name: kwargs[name] for name in _COMPILE_OPTIONS if name in kwargs}
+        return Prepared(api.compile(model, **options))
 
     @classmethod
     def run_node(
         cls, node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        arrays = dict(
-            inputs
-            if isinstance(inputs, Mapping)
-            else zip(filter(None, node.input), map(np.asarray, inputs), strict=False)
-        )
-        declared = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-            for name, a in arrays.items()
-        ]
-        graph = helper.make_graph(
-            [node], "node", declared, [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        )
-        opset = helper.make_opsetid("", kwargs.get("opset_version", NEWEST_OPSET))
-        return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device, **kwargs).run(arrays)
+        if not isinstance(inputs, Mapping):
+            names = [name for name in node.input if name]  # an operand that is left out has no name
+            inputs = dict(zip(names, map(np.asarray, inputs), strict=False))
+        model = _model_of(node, inputs, kwargs.get("opset_version", NEWEST_OPSET))
+        return cls.prepare(model, device, **kwargs).run(inputs)
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
         return device.partition(":")[0] == "CPU"
+
+
+def _model_of(node: NodeProto, arrays: Mapping[str, Any], opset: int) -> ModelProto:
+    inputs = []
+    for name, array in arrays.items():
+        element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+        inputs.append(helper.make_tensor_value_info(name, element_type, array.shape))
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    graph = helper.make_graph([node], "node", inputs, outputs)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
 
 
 is_compatible = Backend.is_compatible

@@ -21,7 +21,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in (compile, run, inspect, diff, bench, build):
-    app.command(_command.__name__.rpartition(".")[2])(_command.command)
+    _name = _command.__name__.removeprefix("nncc.cli.")
+    app.command(_name)(_command.command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -30,12 +31,13 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+_VersionOption = Annotated[
+    bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+]
+
+
 @app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+def _options(version: _VersionOption = False) -> None:
     """Compile, run, convert and compare Caffe, ONNX, TFLite, FFmpeg and Arm NN models."""
 
 
@@ -51,12 +53,18 @@ def main() -> None:
             sys.stdout.flush()
     except (NnccError, MemoryError, OSError) as error:
         if isinstance(error, OSError):
-            # Python would flush again on its way out, and print a traceback.
-            with contextlib.suppress(OSError):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _discard_stdout()
         if not isinstance(error, BrokenPipeError):
             complain(str(error) or "out of memory")
-        sys.exit(2 if sys.argv[1:2] == ["diff"] else 1)
+        is_diff = sys.argv[1:2] == ["diff"]
+        sys.exit(2 if is_diff else 1)  # from diff, 1 means that the models differ
+
+
+def _discard_stdout() -> None:
+    """Python would flush again on its way out, and print a traceback."""
+    with contextlib.suppress(OSError):
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, sys.stdout.fileno())
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

@@ -27,6 +27,9 @@ from nncc.errors import printable
 if TYPE_CHECKING:
     from nncc.native import StepTime
 
+_MOST_PROFILED_RUNS = 15
+"""Enough for a steady median of each step."""
+
 
 def command(
     model: ModelArgument,
@@ -57,26 +60,33 @@ def command(
     compiled = nncc.compile(graph, backend=backend.value, threads=threads, optimize=bool(level))
     feeds = read_feeds(graph.inputs, inputs, normalize.value).arrays if inputs else sample_inputs(graph)
     compiled.run(feeds)
-    first, times = time.perf_counter() - began, latencies(compiled, feeds, runs)
+    first = time.perf_counter() - began
+    times = latencies(compiled, feeds, runs)
     if profile:
-        _print_profile(median_profile(compiled, feeds, min(len(times), 15)), compiled.threads)
-    print(printable("inputs: " + ", ".join(f"{name} {describe(array.shape)}" for name, array in feeds.items())))
+        steps = median_profile(compiled, feeds, min(len(times), _MOST_PROFILED_RUNS))
+        _print_profile(steps, compiled.threads)
+    shapes = ", ".join(f"{name} {describe(array.shape)}" for name, array in feeds.items())
+    print(printable(f"inputs: {shapes}"))
     print(f"back end: {backend.value}; threads: {compiled.threads}; first result after {first:.2f} s")
-    print(
-        f"latency: median {statistics.median(times) * 1e3:.3f} ms, best {min(times) * 1e3:.3f} ms, of {len(times)} runs"
-    )
+    median, best = statistics.median(times), min(times)
+    print(f"latency: median {_milliseconds(median)} ms, best {_milliseconds(best)} ms, of {len(times)} runs")
 
 
 def _print_profile(steps: list[StepTime], threads: int) -> None:
     from nncc.native.execution.peak import peak_flops
 
-    peak, total = peak_flops(threads), sum(step.seconds for step in steps)
+    peak = peak_flops(threads)
+    total = sum(step.seconds for step in steps)
     rows = []
     for step in steps:
         rate = step.flops / step.seconds
+        duration = [_milliseconds(step.seconds), f"{step.seconds / total:.1%}"]
         speed = [f"{rate / 1e9:.1f}", f"{rate / peak:.0%}"] if rate else ["", ""]
-        rows.append(
-            [step.layer, step.backend, step.kernel, f"{step.seconds * 1e3:.3f}", f"{step.seconds / total:.1%}", *speed]
-        )
-    print_table(("layer", "back end", "kernel", "ms", "of time", "GFLOP/s", "of peak"), rows, right=(3, 4, 5, 6))
+        rows.append([step.layer, step.backend, step.kernel, *duration, *speed])
+    header = ("layer", "back end", "kernel", "ms", "of time", "GFLOP/s", "of peak")
+    print_table(header, rows, right=(3, 4, 5, 6))
     print(f"\nmeasured peak: {peak / 1e9:.1f} GFLOP/s; Winograd can pass it, as FLOPs are those of the direct form")
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3f}"

@@ -22,5 +22,6 @@ def command(
     input_shape: ShapesOption = None,
 ) -> None:
     """Write an object file and a C header, for fixed input sizes."""
-    paths = nncc.build(model, output, name=name, target=target, weights=weights, input_shapes=parse_shapes(input_shape))
-    complain(f"wrote {paths[0]} and {paths[1]}")
+    shapes = parse_shapes(input_shape)
+    code, header = nncc.build(model, output, name=name, target=target, weights=weights, input_shapes=shapes)
+    complain(f"wrote {code} and {header}")

@@ -12,6 +12,15 @@ import typer
 
 from nncc.errors import printable, quoted
 
+_TIMES_SIGN = re.compile(r"(?<=[\d?])\s*[xX\u00d7*]\s*(?=[\d?-])")
+_SIZE = re.compile(
+    r"""[1-9]\d{0,17}            # a number that fits in 64 bits
+    | -1 | \?                    # a free size
+    | (?![xX]\d) [A-Za-z_]\w*    # a name, unless it is a stray times sign and a number
+    """,
+    re.VERBOSE,
+)
+
 
 class Backend(enum.StrEnum):
     NATIVE = "native"
@@ -53,24 +62,31 @@ def parse_shapes(texts: Sequence[str] | None) -> dict[str, list[int | str | None
     shapes = {}
     for text in texts or ():
         name, _, sizes = text.rpartition("=")
-        sizes = "".join(c for c in unicodedata.normalize("NFKC", sizes) if unicodedata.category(c) != "Cf")
-        sizes = re.sub(r"(?<=[\d?])\s*[xX\u00d7*]\s*(?=[\d?-])", ",", sizes.strip().strip("[](){}'\""))
-        words = re.findall(r"[^\s,;]+", sizes)
-        if (
-            name in shapes
-            or not words
-            or not all(re.fullmatch(r"[1-9]\d{0,17}|-1|\?|(?![xX]\d)[A-Za-z_]\w*", word) for word in words)
-        ):
-            problem = (
-                "is given twice"
-                if name in shapes
-                else "must be sizes of at least 1, such as 1,3,224,224 or image=1x3x224x224"
-            )
-            raise typer.BadParameter(f"{quoted(text)} {problem}", param_hint="--input-shape")
-        shapes[name] = [
-            None if word in ("?", "-1", "None") else int(word) if word.isdigit() else word for word in words
-        ]
+        if name in shapes:
+            raise _bad_shape(text, "is given twice")
+        words = _size_words(sizes)
+        if not words or not all(map(_SIZE.fullmatch, words)):
+            raise _bad_shape(text, "must be sizes of at least 1, such as 1,3,224,224 or image=1x3x224x224")
+        shapes[name] = [_size(word) for word in words]
     return shapes
+
+
+def _size_words(text: str) -> list[str]:
+    # Pasted text may have full-width digits, and invisible characters, whose category is Cf.
+    text = unicodedata.normalize("NFKC", text)
+    text = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
+    text = text.strip().strip("[](){}'\"")
+    return re.findall(r"[^\s,;]+", _TIMES_SIGN.sub(",", text))
+
+
+def _size(word: str) -> int | str | None:
+    if word in ("?", "-1", "None"):
+        return None
+    return int(word) if word.isdigit() else word
+
+
+def _bad_shape(text: str, problem: str) -> typer.BadParameter:
+    return typer.BadParameter(f"{quoted(text)} {problem}", param_hint="--input-shape")
 
 
 def complain(message: str) -> None:
@@ -81,12 +97,14 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Seq
     """Never wrapped or cut, so that grep finds a layer by its name."""
     from rich.cells import cell_len
 
-    lines = [header, *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    lines = [header]
+    for row in rows:
+        lines.append([printable(cell) for cell in row])
+    columns = zip(*lines, strict=True)
+    widths = [max(map(cell_len, column)) for column in columns]
     for line in lines:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        print(
-            "  ".join(
-                gap + cell if i in right else cell + gap for i, (cell, gap) in enumerate(zip(line, gaps, strict=True))
-            ).rstrip()
-        )
+        cells = []
+        for index, cell in enumerate(line):
+            gap = " " * (widths[index] - cell_len(cell))
+            cells.append(gap + cell if index in right else cell + gap)
+        print("  ".join(cells).rstrip())

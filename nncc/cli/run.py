@@ -63,20 +63,24 @@ def command(
 ) -> None:
     """Run a model on arrays, pictures, or a folder of pictures."""
     from nncc.data import results
-    from nncc.data.feeds import read_feeds
 
-    folder = Path(inputs[0]) if inputs and len(inputs) == 1 and Path(inputs[0]).is_dir() else None
+    files = inputs or []
+    folder = _only_folder(files)
     _check_usage(folder, output, resume, workers, scheduler)
     if output is not None:
         results.check_destination(output)
-    names, top = results.read_labels(labels) if labels else None, top or (_TOP_WITH_LABELS if labels else None)
+    names = results.read_labels(labels) if labels else None
+    if labels and top is None:
+        top = _TOP_WITH_LABELS
+    if threads is None and (workers or scheduler):
+        threads = 1  # the cluster's own threads already fill the cores
     compiled = nncc.compile(
         model,
         weights=weights,
         input_shapes=parse_shapes(input_shape),
         outputs=fetch or None,
         backend=backend.value,
-        threads=threads or (1 if workers or scheduler else None),
+        threads=threads,
         optimize=bool(level),
     )
     if folder:
@@ -91,22 +95,15 @@ def command(
             workers=workers,
             scheduler=scheduler,
         )
-        return
-    feeds = read_feeds(compiled.inputs, inputs or [], normalize.value)
-    outputs = compiled.run(feeds.arrays)
-    # A picture that was repeated to fill a fixed batch has one answer.
-    samples = results.top_classes(outputs, top, names)[: 1 if feeds.picture else None] if top else []
-    if output is not None:
-        results.write_results(output, outputs, feeds, normalize.value)
-    if top:
-        print("\n\n".join("\n".join(map(_class_line, classes)) for classes in samples))
-    elif output is None:
-        print("\n".join(results.summary(name, result) for name, result in outputs.items()))
+    else:
+        _run_once(compiled, files, output, normalize.value, top, names)
 
 
-def _class_line(entry: dict[str, Any]) -> str:
-    score = "nan" if entry["score"] is None else f"{entry['score']:.6g}"
-    return f"{entry['class']}\t{score}" + (f"\t{printable(entry['label'])}" if "label" in entry else "")
+def _only_folder(files: list[str]) -> Path | None:
+    if len(files) != 1:
+        return None
+    path = Path(files[0])
+    return path if path.is_dir() else None
 
 
 def _check_usage(
@@ -116,26 +113,65 @@ def _check_usage(
         raise typer.BadParameter("--resume, --workers and --scheduler are for a folder of pictures")
     if workers and scheduler:
         raise typer.BadParameter("give --workers or --scheduler, not both")
-    if folder and (resume if output is None else output.suffix.lower() != ".jsonl"):
-        raise typer.BadParameter("a folder's rows go to a .jsonl file", param_hint="-o")
+    if folder:
+        goes_to_rows = output is not None and output.suffix.lower() == ".jsonl"
+        if (output or resume) and not goes_to_rows:
+            raise typer.BadParameter("a folder's rows go to a .jsonl file", param_hint="-o")
+
+
+def _run_once(
+    model: nncc.Model, files: list[str], output: Path | None, normalize: str, top: int | None, labels: list[str] | None
+) -> None:
+    from nncc.data import results
+    from nncc.data.feeds import read_feeds
+
+    feeds = read_feeds(model.inputs, files, normalize)
+    outputs = model.run(feeds.arrays)
+    # Ranked before anything is written, as outputs that have no classes are an error.
+    samples = results.top_classes(outputs, top, labels) if top else []
+    if feeds.picture:
+        samples = samples[:1]  # a picture that was repeated to fill a fixed batch has one answer
+    if output is not None:
+        results.write_results(output, outputs, feeds, normalize)
+    if top:
+        print("\n\n".join(map(_class_lines, samples)))
+    elif output is None:
+        summaries = (results.summary(name, result) for name, result in outputs.items())
+        print("\n".join(summaries))
+
+
+def _class_lines(classes: list[dict[str, Any]]) -> str:
+    lines = []
+    for entry in classes:
+        score = "nan" if entry["score"] is None else f"{entry['score']:.6g}"
+        label = f"\t{printable(entry['label'])}" if "label" in entry else ""
+        lines.append(f"{entry['class']}\t{score}{label}")
+    return "\n".join(lines)
 
 
 def _run_folder(model: nncc.Model, folder: Path, output: Path | None, **options: Any) -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(
-        *columns, console=Console(stderr=True), disable=not sys.stderr.isatty(), transient=True, redirect_stdout=False
-    ) as bar:
+    bar = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        disable=not sys.stderr.isatty(),
+        transient=True,
+        redirect_stdout=False,
+    )
+    with bar:
         task = bar.add_task("pictures", total=None)
 
         def show(state: FolderResult, failure: str | None) -> None:
             if failure:
                 complain(failure)
-            bar.update(task, total=state.total, completed=state.written + state.skipped + state.failed)
+            completed = state.written + state.skipped + state.failed
+            bar.update(task, total=state.total, completed=completed)
 
-        result = nncc.run_folder(model, folder, output or sys.stdout.buffer, on_picture=show, **options)
+        destination = output or sys.stdout.buffer
+        result = nncc.run_folder(model, folder, destination, on_picture=show, **options)
     complain(f"{result.written} rows written, {result.skipped} already there, {result.failed} pictures failed")
     if result.failed:
         raise typer.Exit(1)

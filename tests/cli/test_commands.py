@@ -14,26 +14,25 @@ from tests.support.graphs import DIGITS, ROOT
 from tests.support.models import onnx_model
 from tests.support.programs import nncc_command
 
-NET = DIGITS / "digits.prototxt", "--weights", DIGITS / "digits.caffemodel"
+PROTOTXT = DIGITS / "digits.prototxt"
+WEIGHTS = DIGITS / "digits.caffemodel"
+NET = PROTOTXT, "--weights", WEIGHTS
 
 
 def test_compile_dumps_and_converts(tmp_path):
-    assert "placeholder" in nncc_command("compile", NET[0], "-O0").stdout
-    assert (
-        "rounding=ceil_always padding=custom pads=[(0,0),(0,0)] : f32[5,16,4,4]"
-        in nncc_command("compile", *NET, "--input-shape", "5x1x8x8", "--dump-after", "ShapeInference").stdout
-    )
+    assert "placeholder" in nncc_command("compile", PROTOTXT, "-O0").stdout
+    dump = nncc_command("compile", *NET, "--input-shape", "5x1x8x8", "--dump-after", "ShapeInference").stdout
+    assert "rounding=ceil_always padding=custom pads=[(0,0),(0,0)] : f32[5,16,4,4]" in dump
     assert "largest difference" in nncc_command("compile", *NET, "-o", tmp_path / "net.onnx").stderr
     assert nncc_command("diff", tmp_path / "net.onnx", *NET).stdout.startswith("same")
 
 
 def test_run_classifies_with_labels_and_fetches(tmp_path):
-    (tmp_path / "labels.txt").write_text(
-        "\r\n".join(["zero", "one", "two", "three", "four", "five", "six", "sieben ü", "eight", "nine"]), "utf-16"
-    )
-    index, _, label = nncc_command(
-        "run", *NET, DIGITS / "seven.png", "--top", 1, "--labels", tmp_path / "labels.txt"
-    ).stdout.split("\t")
+    names = "zero,one,two,three,four,five,six,sieben ü,eight,nine"
+    labels = tmp_path / "labels.txt"
+    labels.write_text(names.replace(",", "\r\n"), "utf-16")
+    done = nncc_command("run", *NET, DIGITS / "seven.png", "--top", 1, "--labels", labels)
+    index, _, label = done.stdout.split("\t")
     assert (index, label) == ("7", "sieben ü\n")
     np.save(tmp_path / "x.npy", np.zeros((1, 1, 8, 8)))
     nncc_command("run", *NET, f"data={tmp_path}/x.npy", "--fetch", "pool", "-o", tmp_path / "out.npz")
@@ -41,40 +40,42 @@ def test_run_classifies_with_labels_and_fetches(tmp_path):
 
 
 def test_a_one_channel_model_works_on_luma_and_the_colour_comes_back(tmp_path):
-    onnx.save(
-        onnx_model('g (float[1,1,h,w] x) => (float[1,1,?,?] y) { y = Resize(x, "", s) }', s=np.float32([1, 1, 2, 2])),
-        tmp_path / "twice.onnx",
-    )
-    Image.new("RGB", (6, 4), (200, 40, 90)).save(tmp_path / "in.png")
-    nncc_command(
-        "run", tmp_path / "twice.onnx", tmp_path / "in.png", "--normalize", "signed", "-o", tmp_path / "out.png"
-    )
-    np.testing.assert_allclose(np.asarray(Image.open(tmp_path / "out.png")), np.full((8, 12, 3), (200, 40, 90)), atol=3)
+    text = 'g (float[1,1,h,w] x) => (float[1,1,?,?] y) { y = Resize(x, "", s) }'
+    model = onnx_model(text, s=np.float32([1, 1, 2, 2]))
+    onnx.save(model, tmp_path / "twice.onnx")
+    colour = (200, 40, 90)
+    small, large = tmp_path / "in.png", tmp_path / "out.png"
+    Image.new("RGB", (6, 4), colour).save(small)
+    nncc_command("run", tmp_path / "twice.onnx", small, "--normalize", "signed", "-o", large)
+    pixels = np.asarray(Image.open(large))
+    np.testing.assert_allclose(pixels, np.full((8, 12, 3), colour), atol=3)
 
 
 def test_inspect_bench_and_build(tmp_path):
-    assert "custom (1,1)(1,1)" in nncc_command("inspect", NET[0]).stdout
-    assert json.loads(nncc_command("inspect", *NET, "--json").stdout)["totals"]["parameters"] == 5050
+    assert "custom (1,1)(1,1)" in nncc_command("inspect", PROTOTXT).stdout
+    report = json.loads(nncc_command("inspect", *NET, "--json").stdout)
+    assert report["totals"]["parameters"] == 5050
     assert "GFLOP/s" in nncc_command("bench", *NET, "--profile", "--runs", 2).stdout
     nncc_command("build", *NET, "-o", tmp_path / "out", "--name", "digits")
-    assert (
-        "int digits_run(const float *input0, float *output0, void *arena);" in (tmp_path / "out/digits.h").read_text()
-    )
+    header = (tmp_path / "out/digits.h").read_text()
+    assert "int digits_run(const float *input0, float *output0, void *arena);" in header
 
 
 def test_exit_statuses(tmp_path):
     assert "missing.onnx: cannot be read" in nncc_command("run", "missing.onnx", status=1).stderr
     nncc_command("run", *NET, "--top", 0, status=2)
     nncc_command("diff", "missing.onnx", status=2)
-    (tmp_path / "other.prototxt").write_text(NET[0].read_text().replace("pool: MAX", "pool: AVE"))
+    (tmp_path / "other.prototxt").write_text(PROTOTXT.read_text().replace("pool: MAX", "pool: AVE"))
     assert 'layer "pool"' in nncc_command("diff", *NET, tmp_path / "other.prototxt", status=1).stdout
 
 
-@pytest.mark.parametrize(
-    "text", ["1,3,224,224", "1x3x224x224", "[1, 3, 224, 224]", "(1 3 224 224)", "1\u00d73\u00d7224\u00d7224"]
-)
+SPELLINGS = ["1,3,224,224", "1x3x224x224", "[1, 3, 224, 224]", "(1 3 224 224)", "1\u00d73\u00d7224\u00d7224"]
+
+
+@pytest.mark.parametrize("text", SPELLINGS)
 def test_shapes_as_people_type_them(text):
-    assert parse_shapes([text, f"a=b={text}"]) == {"": [1, 3, 224, 224], "a=b": [1, 3, 224, 224]}
+    sizes = [1, 3, 224, 224]
+    assert parse_shapes([text, f"a=b={text}"]) == {"": sizes, "a=b": sizes}
 
 
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path):
@@ -83,16 +84,13 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
     (tmp_path / "net.nncc").write_text("old")
-    assert (
-        "net.nncc: cannot be written"
-        in nncc_command("compile", *NET, "-o", tmp_path / "net.nncc", status=1, preexec_fn=limit_files).stderr
-    )
+    done = nncc_command("compile", *NET, "-o", tmp_path / "net.nncc", status=1, preexec_fn=limit_files)
+    assert "net.nncc: cannot be written" in done.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 def test_a_closed_pipe_is_quiet():
-    with subprocess.Popen(
-        [sys.executable, "-m", "nncc", "compile", NET[0]], stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=ROOT
-    ) as process:
+    command = [sys.executable, "-m", "nncc", "compile", PROTOTXT]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=ROOT) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
