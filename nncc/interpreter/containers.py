@@ -17,8 +17,9 @@ def empty(op: ops.Empty) -> Datum:
 
 @computes(ops.SequenceInsert)
 def insert(op: ops.SequenceInsert, sequence: list[Array], item: Array, position: Array | None = None) -> list[Array]:
-    at_end = position is None or single(position, "the position") == len(sequence)
-    index = len(sequence) if position is None or at_end else _index(position, sequence)
+    if position is None or single(position, "the position") == len(sequence):
+        return [*sequence, item]
+    index = _index(position, sequence)
     return [*sequence[:index], item, *sequence[index:]]
 
 
@@ -40,8 +41,9 @@ def length(op: ops.SequenceLength, sequence: list[Array]) -> Array:
 
 @computes(ops.SequenceJoin)
 def join(op: ops.SequenceJoin, sequence: list[Array]) -> Array:
+    combine = np.stack if op.stack else np.concatenate
     try:
-        return np.stack(sequence, op.axis) if op.stack else np.concatenate(sequence, op.axis)
+        return combine(sequence, op.axis)
     except ValueError:
         shapes = ", ".join(describe(item.shape) for item in sequence) or "an empty sequence"
         raise ShapeError(f"cannot join {shapes} along axis {op.axis}") from None
@@ -54,7 +56,8 @@ def split(op: ops.SequenceSplit, x: Array, lengths: Array | None = None) -> list
     if lengths is None:
         return [np.asarray(np.take(x, index, axis)) for index in range(size)]
     if lengths.ndim == 0 and lengths > 0:
-        return np.split(x, range(int(lengths), size, int(lengths)), axis)
+        length = int(lengths)
+        return np.split(x, range(length, size, length), axis)
     if lengths.ndim != 1 or lengths.sum() != size or (lengths < 0).any():
         raise ShapeError(f"the lengths {integers(lengths)} do not add up to the {size} cells of axis {axis}")
     return np.split(x, np.cumsum(lengths)[:-1], axis)

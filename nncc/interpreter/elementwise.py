@@ -6,29 +6,28 @@ from collections.abc import Callable
 import numpy as np
 
 from nncc.errors import InputError
-from nncc.interpreter.rules import computes, widened
+from nncc.interpreter.rules import computes, quotient, widened
 from nncc.ir.ops import Binary, Cast, Compare, Select, Unary
 from nncc.ir.types import Array, kind_of
 
 
 def _sigmoid(x: Array) -> Array:
-    small = np.exp(-np.abs(x))
+    small = np.exp(-np.abs(x))  # at most 1, where exp(-x) could overflow
     return np.asarray(np.where(x < 0, small, 1) / (1 + small))
 
 
 def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
-
-
-def _divide(a: Array, b: Array) -> Array:
-    return a / b if kind_of(a.dtype) == "f" else (a - np.fmod(a, b)) // b
+    results = map(math.erf, x.ravel().tolist())
+    return np.fromiter(results, x.dtype, x.size).reshape(x.shape)
 
 
 def _power(a: Array, b: Array) -> Array:
     if kind_of(a.dtype) == "f":
         return a**b
     # Below exponent 0 the true power rounds toward zero, unless the base is 1 or -1.
-    return np.where(b < 0, np.where(np.abs(a) == 1, a ** (b % 2), 0), a ** np.maximum(b, 0))
+    is_unit = np.abs(a) == 1
+    below_zero = np.where(is_unit, a ** (b % 2), 0)
+    return np.where(b < 0, below_zero, a ** np.maximum(b, 0))
 
 
 _UNARY: dict[Unary, Callable[[Array], Array]] = {
@@ -65,7 +64,7 @@ _BINARY: dict[Binary | Compare, Callable[[Array, Array], Array]] = {
     Binary.ADD: np.add,
     Binary.SUB: np.subtract,
     Binary.MUL: np.multiply,
-    Binary.DIV: _divide,
+    Binary.DIV: quotient,
     Binary.MOD: np.mod,
     Binary.REM: np.fmod,
     Binary.POW: _power,
@@ -82,6 +81,8 @@ _BINARY: dict[Binary | Compare, Callable[[Array, Array], Array]] = {
     Compare.LESS_EQUAL: np.less_equal,
 }
 
+_DIVISIONS = (Binary.DIV, Binary.MOD, Binary.REM)
+
 
 @computes(Unary)
 @widened
@@ -92,7 +93,8 @@ def unary(op: Unary, x: Array) -> Array:
 @computes(Binary, Compare)
 @widened
 def binary(op: Binary | Compare, a: Array, b: Array) -> Array:
-    if op in (Binary.DIV, Binary.MOD, Binary.REM) and kind_of(b.dtype) == "i" and a.size and not b.all():
+    divides_integers = op in _DIVISIONS and kind_of(b.dtype) == "i"
+    if divides_integers and a.size and not b.all():
         raise InputError("an integer is divided by zero")
     return _BINARY[op](a, b)
 
@@ -105,6 +107,7 @@ def select(op: Select, condition: Array, a: Array, b: Array) -> Array:
 @computes(Cast)
 @widened
 def cast(op: Cast, x: Array) -> Array:
-    if kind_of(x.dtype) == "f" and kind_of(op.to) == "i" and op.to.itemsize < 8:
+    to_narrow_integers = kind_of(op.to) == "i" and op.to.itemsize < 8
+    if kind_of(x.dtype) == "f" and to_narrow_integers:
         x = x.astype(np.int64)  # so that what does not fit wraps around on every processor
     return x.astype(op.to)

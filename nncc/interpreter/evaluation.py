@@ -22,7 +22,8 @@ def evaluate(op: Op, operands: Sequence[Datum]) -> tuple[Any, ...]:
     arrays = tuple(map(np.asarray, operands))
     op, types = resolve(op, operand_types(op, arrays))
     with np.errstate(all="ignore"):
-        return tuple(map(_as_array, _as_tuple(rule(op, *arrays)), types))
+        results = _as_tuple(rule(op, *arrays))
+        return tuple(map(_as_array, results, types))
 
 
 def interpret(graph: Graph, operands: Sequence[Datum]) -> list[Any]:
@@ -37,7 +38,8 @@ def interpret(graph: Graph, operands: Sequence[Datum]) -> list[Any]:
     for node in graph.nodes:
         if any(value.data is None for value in node.outputs):
             with located(node.place):
-                live.update(zip(node.outputs, evaluate(node.op, list(map(read, node.inputs))), strict=True))
+                results = evaluate(node.op, [read(value) for value in node.inputs])
+            live.update(zip(node.outputs, results, strict=True))
         for value in node.inputs:
             if last_readers[value] is node and value not in kept:
                 live.pop(value, None)
@@ -49,13 +51,17 @@ def fold(op: Op, operands: Sequence[Array], types: Sequence[Type]) -> list[Array
     tensors = [type for type in types if isinstance(type, TensorType)]
     if not op.folds or len(tensors) < len(types):
         return None
-    growth = sum(type.nbytes for type in tensors if is_static(type.shape)) - sum(array.nbytes for array in operands)
-    if not limits.FOLDED_BYTES.allows(growth):
+    made = sum(type.nbytes for type in tensors if is_static(type.shape))
+    given = sum(array.nbytes for array in operands)
+    if not limits.FOLDED_BYTES.allows(made - given):
         return None
-    results = [np.asarray(result, order="C").view() for result in evaluate(op, operands)]
-    for result in results:
-        result.flags.writeable = False
-    return results
+    return [_read_only(result) for result in evaluate(op, operands)]
+
+
+def _read_only(array: Array) -> Array:
+    view = np.asarray(array, order="C").view()  # a view, so that an operand that is passed through stays writeable
+    view.flags.writeable = False
+    return view
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:

@@ -24,7 +24,8 @@ def checked(indices: Array, size: int) -> Array:
 
 @computes(Gather)
 def gather(op: Gather, x: Array, indices: Array) -> Array:
-    return np.asarray(np.take(x, checked(indices, x.shape[op.axis]), op.axis))
+    indices = checked(indices, x.shape[op.axis])
+    return np.asarray(np.take(x, indices, op.axis))
 
 
 @computes(GatherElements)
@@ -66,8 +67,12 @@ def _element_positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]
 
 
 def _leading_positions(x: Array, indices: Array, shared: int) -> tuple[Array, ...]:
-    listed = (checked(indices[..., axis], x.shape[shared + axis]) for axis in range(indices.shape[-1]))
-    return (*np.indices(indices.shape[:-1], sparse=True)[:shared], *listed)
+    """The first `shared` axes of `x` go along with those of `indices`, whose last axis lists places on the next."""
+    every_place = np.indices(indices.shape[:-1], sparse=True)
+    positions: list[Array] = list(every_place[:shared])
+    for axis in range(indices.shape[-1]):
+        positions.append(checked(indices[..., axis], x.shape[shared + axis]))
+    return tuple(positions)
 
 
 def _updated(x: Array, positions: tuple[Array, ...], updates: Array, update: Update) -> Array:

@@ -21,25 +21,38 @@ def concat(op: Concat, *parts: Array) -> Array:
 def strided_slice(op: Slice, x: Array, axes: Array, starts: Array, ends: Array, steps: Array | None = None) -> Array:
     strides = [1] * axes.size if steps is None else integers(steps)
     index = [slice(None)] * x.ndim
-    for axis, start, end, step in zip(integers(axes), integers(starts), integers(ends), strides, strict=True):
-        taken = op.indices(x.shape[axis], start, end, step)
-        index[axis] = slice(taken.start, taken.stop if taken.stop >= 0 else None, step) if taken else slice(0)
+    bounds = zip(integers(starts), integers(ends), strides, strict=True)
+    for axis, (start, end, step) in zip(integers(axes), bounds, strict=True):
+        cells = op.indices(x.shape[axis], start, end, step)
+        index[axis] = _as_slice(cells)
     return x[tuple(index)]
+
+
+def _as_slice(cells: range) -> slice:
+    if not cells:
+        return slice(0)
+    # Going backwards through cell 0, a range stops at -1, which to a slice means the last cell.
+    stop = cells.stop if cells.stop >= 0 else None
+    return slice(cells.start, stop, cells.step)
 
 
 @computes(Pad)
 def pad(op: Pad, x: Array, axes: Array, before: Array, after: Array, value: Array | None = None) -> Array:
-    kept, widths = [slice(None)] * x.ndim, [(0, 0)] * x.ndim
+    kept = [slice(None)] * x.ndim
+    widths = [(0, 0)] * x.ndim
     for axis, first, last in zip(integers(axes), integers(before), integers(after), strict=True):
-        kept[axis] = slice(max(-first, 0), max(x.shape[axis] + min(last, 0), 0))
+        end = x.shape[axis] + min(last, 0)
+        kept[axis] = slice(max(-first, 0), max(end, 0))
         widths[axis] = (max(first, 0), max(last, 0))
     cropped = x[tuple(kept)]
     if op.mode is not PadMode.CONSTANT and cropped.size and x.ndim:
         return np.asarray(np.pad(cropped, widths, op.mode.value))
-    result = np.full(result_shape(op, x, axes, before, after), 0 if value is None else value, x.dtype)
+    shape = result_shape(op, x, axes, before, after)
+    result = np.full(shape, 0 if value is None else value, x.dtype)
     if cropped.size:
-        inner = (slice(first, first + size) for (first, _), size in zip(widths, cropped.shape, strict=True))
-        result[tuple(inner)] = cropped
+        places = zip(widths, cropped.shape, strict=True)
+        inner = tuple(slice(first, first + size) for (first, _), size in places)
+        result[inner] = cropped
     return result
 
 

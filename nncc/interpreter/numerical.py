@@ -18,14 +18,16 @@ def fourier(op: Fourier, x: Array, axis: Array) -> Array:
         return x
     transform = np.fft.ifft if op.inverse else np.fft.fft
     wide = x.astype(FLOAT64)
-    result = transform(wide[..., 0] + 1j * wide[..., 1], axis=int(axis) % x.ndim)
+    signal = wide[..., 0] + 1j * wide[..., 1]
+    result = transform(signal, axis=int(axis) % x.ndim)
     return np.stack([result.real, result.imag], -1)
 
 
 @computes(Random)
 def random(op: Random, shape: Array) -> Array:
     generator = np.random.default_rng(None if op.seed is None else abs(op.seed))
-    return (generator.standard_normal if op.normal else generator.random)(integers(shape), np.float32)
+    draw = generator.standard_normal if op.normal else generator.random
+    return draw(integers(shape), np.float32)
 
 
 @computes(BitCast)
@@ -35,6 +37,14 @@ def bit_cast(op: BitCast, x: Array) -> Array:
 
 @computes(Requantize)
 def requantize(op: Requantize, x: Array, multiplier: Array, shift: Array) -> Array:
-    left, right = np.clip(shift, 0, 31).astype(INT64), -np.clip(shift, -31, 0).astype(INT64)
-    scaled = ((x.astype(INT64) << left).astype(np.int32).astype(INT64) * multiplier + 2**30) >> 31
-    return np.asarray(np.sign(scaled) * ((np.abs(scaled) + ((1 << right) >> 1)) >> right))
+    left = np.clip(shift, 0, 31).astype(INT64)
+    right = -np.clip(shift, -31, 0).astype(INT64)
+    shifted = (x.astype(INT64) << left).astype(np.int32)  # what does not fit wraps around
+    scaled = _rounding_shift(shifted.astype(INT64) * multiplier, 31)
+    return np.asarray(np.sign(scaled) * _rounding_shift(np.abs(scaled), right))
+
+
+def _rounding_shift(x: Array, bits: Array | int) -> Array:
+    """`x / 2**bits`, with halves rounded up."""
+    half = (1 << bits) >> 1
+    return np.asarray((x + half) >> bits)

@@ -14,7 +14,8 @@ def top_k(op: TopK, x: Array, k: Array) -> tuple[Array, Array]:
         order = np.argsort(x, op.axis, kind="stable")
     else:
         # Sorting backwards and reading backwards keeps equals in order, and needs no negation of unsigned numbers.
-        order = x.shape[op.axis] - 1 - np.flip(np.argsort(np.flip(x, op.axis), op.axis, kind="stable"), op.axis)
+        from_end = np.argsort(np.flip(x, op.axis), op.axis, kind="stable")
+        order = x.shape[op.axis] - 1 - np.flip(from_end, op.axis)
     best = np.take(order, np.arange(k.item()), op.axis)
     return np.take_along_axis(x, best, op.axis), best
 
@@ -24,7 +25,8 @@ def top_k(op: TopK, x: Array, k: Array) -> tuple[Array, Array]:
 def arg_max(op: ArgMax, x: Array) -> Array:
     find = np.argmin if op.smallest else np.argmax
     if op.last_of_equals:
-        return np.asarray(x.shape[op.axis] - 1 - find(np.flip(x, op.axis), op.axis, keepdims=True))
+        from_end = find(np.flip(x, op.axis), op.axis, keepdims=True)
+        return np.asarray(x.shape[op.axis] - 1 - from_end)
     return np.asarray(find(x, op.axis, keepdims=True))
 
 
@@ -34,7 +36,8 @@ def cumulative(op: Cumulative, x: Array, axis: Array) -> Array:
     direction = slice(None, None, -1 if op.reverse else 1)
     terms = np.moveaxis(x, axis.item(), 0)[direction]
     if op.exclusive:
-        terms = np.concatenate([np.full_like(terms[:1], op.product), terms[:-1]])
+        neutral = np.full_like(terms[:1], 1 if op.product else 0)
+        terms = np.concatenate([neutral, terms[:-1]])
     totals = np.cumprod(terms, 0) if op.product else np.cumsum(terms, 0)
     return np.moveaxis(totals[direction], 0, axis.item())
 
@@ -44,7 +47,9 @@ def cumulative(op: Cumulative, x: Array, axis: Array) -> Array:
 def unique(op: Unique, x: Array) -> tuple[Array, ...]:
     _, first, inverse, counts = np.unique(x, return_index=True, return_inverse=True, return_counts=True, axis=op.axis)
     order = np.arange(len(first)) if op.sort else np.argsort(first)
-    return np.take(x, first[order], op.axis), first[order], np.argsort(order)[inverse.ravel()], counts[order]
+    values = np.take(x, first[order], op.axis)
+    new_places = np.argsort(order)
+    return values, first[order], new_places[inverse.ravel()], counts[order]
 
 
 @computes(NonMaxSuppression)
@@ -71,6 +76,10 @@ def _distinct_boxes(low: Array, high: Array, candidates: Array, most: int, overl
     while len(candidates) and len(kept) < most:
         best, rest = candidates[0], candidates[1:]
         kept.append(best)
-        shared = np.maximum(np.minimum(high[best], high[rest]) - np.maximum(low[best], low[rest]), 0).prod(-1)
-        candidates = rest[~(shared / (areas[best] + areas[rest] - shared) > overlap)]
+        shared_low = np.maximum(low[best], low[rest])
+        shared_high = np.minimum(high[best], high[rest])
+        shared = np.maximum(shared_high - shared_low, 0).prod(-1)
+        union = areas[best] + areas[rest] - shared
+        # Not `<=`: two boxes without area give NaN, and neither suppresses the other.
+        candidates = rest[~(shared / union > overlap)]
     return kept

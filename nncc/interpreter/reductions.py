@@ -4,9 +4,12 @@ import math
 
 import numpy as np
 
-from nncc.interpreter.rules import computes, integers, widened
+from nncc.interpreter.rules import along_channels, computes, integers, quotient, widened
 from nncc.ir.ops import BatchNorm, Lrn, MatMul, Reduce, Reduction, Softmax
 from nncc.ir.types import FLOAT64, Array, DType, kind_of
+
+_EXACT_IN_FLOAT64 = 2**53
+"""Every integer below this is a float64."""
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
@@ -20,7 +23,8 @@ def matrix_product(a: Array, b: Array) -> Array:
     """NumPy multiplies integer matrices without BLAS, so they go through float64 wherever that is exact."""
     if kind_of(a.dtype) == "i" and a.size and b.size:
         wide_a, wide_b = a.astype(FLOAT64), b.astype(FLOAT64)
-        if np.abs(wide_a).max() * np.abs(wide_b).max() * a.shape[-1] < 2**53:
+        largest_term = np.abs(wide_a).max() * np.abs(wide_b).max()
+        if largest_term * a.shape[-1] < _EXACT_IN_FLOAT64:
             return np.asarray(wide_a @ wide_b).astype(np.int64).astype(a.dtype)
     return np.asarray(a @ b)
 
@@ -42,7 +46,7 @@ def reduce(op: Reduce, x: Array, axes: Array | None = None) -> Array:
     if op.kind is Reduction.SUM:
         return total
     count = math.prod(x.shape[axis] for axis in listed)
-    return total / count if wide else np.asarray((total - np.fmod(total, count)) // count)
+    return quotient(total, count)
 
 
 @computes(MatMul)
@@ -57,27 +61,33 @@ def softmax(op: Softmax, x: Array) -> Array:
     if not op.log:
         # Each step is rounded, as in every framework: scores near 1 then tie where they tie there.
         powers = np.exp(shifted)
-        return np.asarray(powers / powers.sum(op.axes, FLOAT64, keepdims=True).astype(x.dtype))
+        total = powers.sum(op.axes, FLOAT64, keepdims=True)
+        return np.asarray(powers / total.astype(x.dtype))
     shifted = shifted.astype(FLOAT64)
     powers = np.exp(shifted)
     # The sum is 1, from a largest element, plus a rest that may be too small to change that 1.
     largest = shifted == 0
-    rest = np.where(largest, 0, powers).sum(op.axes, keepdims=True) + (largest.sum(op.axes, keepdims=True) - 1)
-    return np.asarray(shifted - np.log1p(rest))
+    smaller = np.where(largest, 0, powers).sum(op.axes, keepdims=True)
+    ties = largest.sum(op.axes, keepdims=True) - 1
+    return np.asarray(shifted - np.log1p(smaller + ties))
 
 
 @computes(BatchNorm)
 @widened
 def batch_norm(op: BatchNorm, x: Array, *parameters: Array) -> Array:
-    gain, shift, mean, variance = (parameter.reshape(parameter.shape + (1,) * (x.ndim - 2)) for parameter in parameters)
-    return np.asarray((x - mean) / np.sqrt(variance + op.epsilon) * gain + shift)
+    gain, shift, mean, variance = (along_channels(parameter, x) for parameter in parameters)
+    deviation = np.sqrt(variance + op.epsilon)
+    return np.asarray((x - mean) / deviation * gain + shift)
 
 
 @computes(Lrn)
 @widened
 def lrn(op: Lrn, x: Array) -> Array:
-    squares, sums = np.square(x), np.zeros_like(x)
+    squares = np.square(x)
+    sums = np.zeros_like(x)
     back, forward = (op.size - 1) // 2, op.size // 2
     for channel in range(x.shape[1]):
-        sums[:, channel] = squares[:, max(channel - back, 0) : channel + forward + 1].sum(1)
-    return np.asarray(x * (op.bias + op.alpha / op.size * sums) ** -op.beta)
+        near = slice(max(channel - back, 0), channel + forward + 1)
+        sums[:, channel] = squares[:, near].sum(1)
+    scale = op.bias + op.alpha / op.size * sums
+    return np.asarray(x * scale**-op.beta)

@@ -1,8 +1,10 @@
-"""The table that gives each op its NumPy rule."""
+"""The table that gives each op its NumPy rule, and what the rules share."""
 
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from nncc.errors import ShapeError
 from nncc.ir.dims import describe
@@ -42,16 +44,31 @@ def widen(x: Array) -> Array:
 
 
 def operand_types(op: Op, operands: tuple[Array, ...]) -> list[TensorType]:
-    return [
-        TensorType.of(operand, operand.size) if index in op.size_operands else TensorType(operand.dtype, operand.shape)
-        for index, operand in enumerate(operands)
-    ]
+    types = []
+    for index, operand in enumerate(operands):
+        if index in op.size_operands:
+            types.append(TensorType.of(operand, operand.size))
+        else:
+            types.append(TensorType(operand.dtype, operand.shape))
+    return types
 
 
 def result_shape(op: Op, *operands: Array) -> tuple[int, ...]:
     result = op.infer(*operand_types(op, operands))
     assert isinstance(result, TensorType)
     return result.sizes
+
+
+def quotient(a: Array, b: Array | int) -> Array:
+    """Integers round toward zero, where NumPy's own division rounds down."""
+    if kind_of(a.dtype) == "f":
+        return np.asarray(a / b)
+    return np.asarray((a - np.fmod(a, b)) // b)
+
+
+def along_channels(parameter: Array, x: Array) -> Array:
+    """The parameter in a shape in which it broadcasts from axis 1 of `x` on."""
+    return parameter.reshape(parameter.shape + (1,) * (x.ndim - 2))
 
 
 def integers(operand: Array) -> list[int]:

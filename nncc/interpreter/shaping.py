@@ -4,8 +4,7 @@ import numpy as np
 
 from nncc.errors import ModelError
 from nncc.interpreter.rules import Datum, computes, result_shape
-from nncc.ir.op import Op
-from nncc.ir.ops import Flatten, Identity, Placeholder, Reshape, Shape, Squeeze, Unsqueeze
+from nncc.ir.ops import Flatten, Identity, Placeholder, Reshape, Reshaping, Shape, Squeeze, Unsqueeze
 from nncc.ir.types import Array
 
 
@@ -25,5 +24,5 @@ def shape(op: Shape, x: Array) -> Array:
 
 
 @computes(Reshape, Flatten, Squeeze, Unsqueeze)
-def reshape(op: Op, x: Array, *sizes_or_axes: Array) -> Array:
+def reshape(op: Reshaping, x: Array, *sizes_or_axes: Array) -> Array:
     return x.reshape(result_shape(op, x, *sizes_or_axes))
