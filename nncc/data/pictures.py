@@ -151,6 +151,8 @@ def from_tensor(
 ) -> Image.Image:
     """The first sample. If the model made luma from luma, the source's colour is put back."""
     layout = Layout.of(array.shape, f"output {quoted(name)}")
+    if not array.size:
+        raise InputError(f"output {quoted(name)} is empty, so it makes no picture; use a .npy file")
     pixels = layout.pixels_of(array[0] if array.ndim == 4 else array)
     channels = pixels.shape[2]
     # An output with other channels than the input is a mask or a map, to which the input's statistics do not apply.

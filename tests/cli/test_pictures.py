@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from nncc import InputError
 from nncc.data import pictures
 from nncc.ir.graph import Value
 from nncc.ir.types import FLOAT32, TensorType
@@ -49,3 +50,8 @@ def test_normalizations_and_their_inverses(normalize, expected):
     np.testing.assert_allclose(array[0, 0, 0], expected, atol=1e-3)
     restored = pictures.from_tensor("y", array, normalize, None, 3)
     assert restored.getpixel((0, 0)) == colour
+
+
+def test_an_empty_output_is_no_picture():
+    with pytest.raises(InputError, match='output "y" is empty'):
+        pictures.from_tensor("y", np.zeros((0, 4), np.float32), "unit", None, 0)
