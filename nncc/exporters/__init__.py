@@ -18,7 +18,8 @@ def export(graph: Graph, path: Path) -> None:
             write_archive(graph, file)
         return
     with located(graph.source):
-        importlib.import_module(f"nncc.exporters.{EXPORTERS[suffix]}").save(graph, path)
+        exporter = importlib.import_module(f"nncc.exporters.{EXPORTERS[suffix]}")
+        exporter.save(graph, path)
 
 
 def check_suffix(path: Path) -> str:
