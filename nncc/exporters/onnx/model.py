@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx
 from onnx import helper
 
@@ -18,76 +16,87 @@ from nncc.frontends.onnx.library import type_proto
 from nncc.ir import ops
 from nncc.ir.dims import Symbol
 from nncc.ir.graph import Graph, Node, Value
-from nncc.ir.types import INT64, TensorType
 
-_LARGEST_FILE = 2**31 - 2**24
+_MOST_WEIGHT_BYTES = 2**31 - 2**24
+"""A protobuf holds 2 GiB, of which 16 MiB are left for the nodes."""
 
 
 def save(graph: Graph, path: Path) -> None:
-    graph, w = prepared(graph, REWRITES), Writer()
-    if sum(value.data.nbytes for value in graph.values() if value.data is not None) > _LARGEST_FILE:
+    graph = prepared(graph, REWRITES)
+    weights = (value.data for value in graph.values() if value.data is not None)
+    if sum(array.nbytes for array in weights) > _MOST_WEIGHT_BYTES:
         raise UnsupportedError("its weights are more than the 2 GiB that one ONNX file can hold; save it as .nncc")
-    inputs = [_declared(w.name(value), value) for value in graph.inputs]
-    for value in graph.outputs:
-        w.operand(value)
-    _write_nodes(w, graph)
-    refuse_layers(w.problems)
-    outputs = [_declared(w.name(value), value) for value in graph.outputs]
-    opsets = [helper.make_opsetid("", w.opset)]
-    model = helper.make_model(
-        helper.make_graph(w.nodes, legal(Path(graph.source).stem) or "model", inputs, outputs), opset_imports=opsets
-    )
-    model.graph.initializer.extend(w.initializers)
-    model.producer_name, model.ir_version = "nncc", helper.find_min_ir_version_for(opsets)
-    for output in model.graph.output:
-        # ONNX demands a rank here. Where only the run decides it, runtimes take no axes to mean any.
-        if output.type.HasField("tensor_type"):
-            output.type.tensor_type.shape.SetInParent()
+    model = _model(graph)
     with write_whole(path) as file:
         file.write(model.SerializeToString())
 
 
+def _model(graph: Graph) -> onnx.ModelProto:
+    w = Writer()
+    inputs = [_declared(w.name(value), value) for value in graph.inputs]
+    # The outputs claim their names before any step can, and those that are constants get stored.
+    outputs = [_declared(w.operand(value), value) for value in graph.outputs]
+    _write_nodes(w, graph)
+    refuse_layers(w.problems)
+    for output in outputs:
+        # ONNX demands a rank here. Where only the run decides it, runtimes take no axes to mean any.
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.shape.SetInParent()
+    name = legal(Path(graph.source).stem) or "model"
+    opsets = [helper.make_opsetid("", w.opset)]
+    main = helper.make_graph(w.nodes, name, inputs, outputs)
+    model = helper.make_model(main, opset_imports=opsets)
+    # Added last, because `make_model` would copy the weights once more.
+    model.graph.initializer.extend(w.initializers)
+    model.producer_name = "nncc"
+    model.ir_version = helper.find_min_ir_version_for(opsets)
+    return model
+
+
 def _declared(name: str, value: Value) -> onnx.ValueInfoProto:
     proto = type_proto(value.type)
-    for size, dim in zip(value.shape or (), proto.tensor_type.shape.dim if value.shape else (), strict=True):
+    for axis, size in enumerate(value.shape or ()):
         if isinstance(size, Symbol):
-            dim.dim_param = legal(str(size))
+            proto.tensor_type.shape.dim[axis].dim_param = legal(str(size))
     return helper.make_value_info(name, proto)
 
 
 def _write_nodes(w: Writer, graph: Graph) -> None:
     for node in graph.nodes:
-        w.layer = node.place
+        w.begin(node)
         match node.op:
-            case ops.If(then, otherwise):
-                branches: dict[str, Any] = {
-                    "then_branch": _subgraph(w, then, node.inputs[1:]),
-                    "else_branch": _subgraph(w, otherwise, node.inputs[1:]),
-                }
-                w.add("If", node.inputs[0], outputs=list(map(w.name, node.outputs)), **branches)
-            case ops.Loop(body, carried):
-                subgraph = _subgraph(w, body, node.inputs[2 + carried :])
-                w.add("Loop", *node.inputs[: 2 + carried], outputs=list(map(w.name, node.outputs)), body=subgraph)
-            case ops.Fail():
-                _write_failure(w, node)
+            case ops.If():
+                _write_if(w, node.op, node)
+            case ops.Loop():
+                _write_loop(w, node.op, node)
             case _:
                 write_node(w, node)
 
 
+def _write_if(w: Writer, op: ops.If, node: Node) -> None:
+    condition, *captured = node.inputs
+    then = _subgraph(w, op.then, captured)
+    otherwise = _subgraph(w, op.otherwise, captured)
+    w.write("If", condition, then_branch=then, else_branch=otherwise)
+
+
+def _write_loop(w: Writer, op: ops.Loop, node: Node) -> None:
+    trips, condition, *operands = node.inputs
+    carried = operands[: op.carried]
+    body = _subgraph(w, op.body, captured=operands[op.carried :])
+    w.write("Loop", trips, condition, *carried, body=body)
+
+
 def _subgraph(outer: Writer, graph: Graph, captured: Sequence[Value]) -> onnx.GraphProto:
-    graph, w = prepared(graph, REWRITES), Writer(outer)
-    own = graph.inputs[: len(graph.inputs) - len(captured)]
-    w.names = dict(zip(graph.inputs[len(own) :], map(outer.operand, captured), strict=True))
-    inputs = [_declared(w.name(value), value) for value in own]
+    """The IR passes `captured` as the graph's last inputs. In ONNX, a subgraph reads them by their outer names."""
+    graph = prepared(graph, REWRITES)
+    own_count = len(graph.inputs) - len(captured)
+    own_inputs = graph.inputs[:own_count]
+    w = Writer(outer)
+    for inner, value in zip(graph.inputs[own_count:], captured, strict=True):
+        w.names[inner] = outer.operand(value)
+    inputs = [_declared(w.name(value), value) for value in own_inputs]
     _write_nodes(w, graph)
+    # An output may be a captured value, or be listed twice, so each gets a node of its own.
     outputs = [_declared(w.add("Identity", value), value) for value in graph.outputs]
     return helper.make_graph(w.nodes, w.fresh("body"), inputs, outputs, w.initializers)
-
-
-def _write_failure(w: Writer, node: Node) -> None:
-    """An index out of range fails only when it is run, as the ill-typed branch did."""
-    for value in node.outputs:
-        if not isinstance(value.type, TensorType):
-            w.refuse("an ill-typed branch that gives a sequence or an optional cannot be written")
-        sizes = np.array([size if isinstance(size, int) else 1 for size in value.shape or ()], INT64)
-        w.add("Expand", w.add("Gather", np.zeros(1, value.dtype), np.array(1)), sizes, outputs=[w.name(value)])

@@ -1,248 +1,343 @@
 """Each op without a subgraph, as ONNX nodes."""
 
-from functools import partial
-from typing import Any
-
 import numpy as np
 
-from nncc.exporters.onnx.writer import Writer
+from nncc.exporters.onnx.windows import rounded_down_attributes, transposed_attributes, window_attributes
+from nncc.exporters.onnx.writer import Operand, Writer
+from nncc.exporters.registry import Registry
 from nncc.frontends.onnx.library import type_proto
 from nncc.frontends.onnx.tensors import ELEMENT_CODES
 from nncc.ir import ops
-from nncc.ir.dims import is_static
 from nncc.ir.graph import Node
 from nncc.ir.op import Op
-from nncc.ir.ops import Binary, Compare, Pooling, Unary
-from nncc.ir.padding import Padding, Rounding, Window
-from nncc.ir.types import BOOL, FLOAT32, INT64, OptionalType, kind_of
+from nncc.ir.ops import Binary, Compare, Pooling, Reduction, Unary
+from nncc.ir.types import BOOL, FLOAT32, INT64, OptionalType, TensorType, kind_of
 
-_RENAMED: dict[Any, str] = {
-    Binary.REM: "Mod",
-    Binary.PRELU: "PRelu",
-    Binary.SHIFT_LEFT: "BitShift",
-    Binary.SHIFT_RIGHT: "BitShift",
-    Compare.LESS_EQUAL: "LessOrEqual",
+exports = Registry[None]()
+
+_RENAMED: dict[type[Op], str] = {
     ops.Select: "Where",
     ops.Determinant: "Det",
-    ops.Lrn: "LRN",
-    ops.BatchNorm: "BatchNormalization",
-    ops.GatherNd: "GatherND",
-    ops.ScatterNd: "ScatterND",
     ops.Broadcast: "Expand",
     ops.OptionalOf: "Optional",
     ops.OptionalHas: "OptionalHasElement",
     ops.OptionalGet: "OptionalGetElement",
-    ops.SequenceJoin: "ConcatFromSequence",
-    ops.SequenceSplit: "SplitToSequence",
-    ops.RoiPool: "MaxRoiPool",
 }
-_REDUCTIONS = {"sum": "Sum", "mean": "Mean", "product": "Prod", "max": "Max", "min": "Min"}
+_REDUCTIONS = {
+    Reduction.SUM: "ReduceSum",
+    Reduction.MEAN: "ReduceMean",
+    Reduction.PRODUCT: "ReduceProd",
+    Reduction.MAX: "ReduceMax",
+    Reduction.MIN: "ReduceMin",
+}
 
 
 def write_node(w: Writer, node: Node) -> None:
-    op, inputs = node.op, node.inputs
-    add = partial(w.add, outputs=list(map(w.name, node.outputs)))
-    match op:
-        case Binary.PRELU if inputs[1].data is not None and inputs[1].shape == () and inputs[0].dtype == FLOAT32:
-            add("LeakyRelu", inputs[0], alpha=float(inputs[1].data))
-        case Unary.NOT | Binary.AND | Binary.OR | Binary.XOR if inputs[0].dtype != BOOL:
-            add(f"Bitwise{_kind(op)}", *inputs)
-        case Binary.SHIFT_LEFT | Binary.SHIFT_RIGHT | Binary.MOD if inputs[0].dtype.kind == (
-            "f" if op is Binary.MOD else "i"
-        ):
-            add(_kind(op), *inputs, since=28, **_attributes(op))
-        case ops.Conv(window, groups):
-            add("Conv", *inputs, group=groups, **_window(w, window))
-        case ops.ConvTranspose():
-            add("ConvTranspose", *inputs, group=op.groups, **_transposed_window(w, op))
-        case ops.Pool(kind, window):
-            counting = None if kind is Pooling.MAX else int(kind is Pooling.AVERAGE_PADDED)
-            add(
-                "MaxPool" if kind is Pooling.MAX else "AveragePool",
-                *inputs,
-                count_include_pad=counting,
-                **_window(w, window),
-            )
-        case ops.PoolArgMax(window):
-            numbers, plane = w.fresh(), w.add("ReduceProd", w.add("Shape", *inputs, start=2))
-            w.add("MaxPool", *inputs, outputs=[w.fresh(), numbers], **_window(w, window, node))
-            add("Mod", numbers, plane)
-        case ops.Reduce(kind, keep_axes):
-            x, *axes = inputs
-            since = 20 if x.dtype == BOOL else 0
-            add(
-                f"Reduce{_REDUCTIONS[kind.value]}",
-                x,
-                *map(w.integers, axes),
-                since=since,
-                keepdims=keep_axes,
-                noop_with_empty_axes=len(axes),
-            )
-        case (
-            ops.Reshape() | ops.Squeeze() | ops.Unsqueeze() | ops.Broadcast() | ops.Tile() | ops.TopK() | ops.GatherNd()
-        ):
-            operands = [w.cast(inputs[1], INT64)] if isinstance(op, ops.GatherNd) else map(w.integers, inputs[1:])
-            add(_kind(op), inputs[0], *operands, **_attributes(op))
-        case ops.ScatterNd():
-            add("ScatterND", inputs[0], w.cast(inputs[1], INT64), inputs[2], **_attributes(op))
-        case ops.Slice():
-            sliced, starts, ends, *steps = map(w.integers, inputs[1:])
-            add("Slice", inputs[0], starts, ends, sliced, *steps)
-        case ops.Pad():
-            _pad(w, node, op)
-        case ops.Range():
-            add("Range", *(v if v.shape == () else w.add("Reshape", v, np.zeros(0, INT64)) for v in inputs))
-        case ops.Resize():
-            _resize(w, node, op)
-        case ops.Cumulative(product, exclusive, reverse):
-            add("CumProd" if product else "CumSum", *inputs, since=26 * product, exclusive=exclusive, reverse=reverse)
-        case ops.Fourier(inverse):
-            add("DFT", inputs[0], None, w.cast(inputs[1], INT64), since=20, inverse=inverse)
-        case ops.Random(normal, seed):
-            like = w.add("ConstantOfShape", w.integers(inputs[0]))
-            add("RandomNormalLike" if normal else "RandomUniformLike", like, seed=None if seed is None else float(seed))
-        case ops.NonMaxSuppression(centred):
-            add(
-                "NonMaxSuppression",
-                *inputs[:2],
-                *(w.add("Reshape", v, np.array([1])) for v in inputs[2:]),
-                center_point_box=centred,
-            )
-        case ops.Empty(OptionalType(element)):
-            add("Optional", type=type_proto(element))
-        case ops.Empty():
-            add("SequenceEmpty", dtype=ELEMENT_CODES[node.output.dtype])
-        case ops.Softmax((axis,), log):
-            add("LogSoftmax" if log else "Softmax", *inputs, axis=axis)
-        case ops.ArgMax(axis, smallest, last):
-            add("ArgMin" if smallest else "ArgMax", *inputs, axis=axis, select_last_index=last)
-        case _:
-            add(_kind(op), *inputs, **_attributes(op))
+    # The results claim their names before a step on the way to them can.
+    for value in node.outputs:
+        w.name(value)
+    rule = exports.find(node.op) or without_attributes
+    rule(w, node.op, node)
+
+
+def without_attributes(w: Writer, op: Op, node: Node) -> None:
+    """An op that has no rule takes the same operands in ONNX."""
+    w.write(_kind(op), *node.inputs)
 
 
 def _kind(op: Op) -> str:
-    is_member = isinstance(op, Unary | Binary | Compare)
-    return _RENAMED.get(op if is_member else type(op)) or (op.mnemonic.capitalize() if is_member else type(op).__name__)
+    return _RENAMED.get(type(op), type(op).__name__)
 
 
-def _attributes(op: Op) -> dict[str, Any]:
-    match op:
-        case Binary.REM:
-            return {"fmod": 1}
-        case Binary.SHIFT_LEFT | Binary.SHIFT_RIGHT:
-            return {"direction": op.name.removeprefix("SHIFT_")}
-        case ops.Cast(to) | ops.BitCast(to):
-            return {"to": ELEMENT_CODES[to], "since": 26 * isinstance(op, ops.BitCast)}
-        case ops.Transpose(()):
-            return {}
-        case (
-            ops.Shape()
-            | ops.Transpose()
-            | ops.Concat()
-            | ops.Gather()
-            | ops.GatherElements()
-            | ops.Lrn()
-            | ops.BatchNorm()
-        ):
-            is_real = isinstance(op, ops.Lrn | ops.BatchNorm)
-            return {name: float(value) if is_real and name != "size" else value for name, value in vars(op).items()}
-        case ops.Reshape(copy_zeros):
-            return {"allowzero": not copy_zeros}
-        case ops.GatherNd(batch_axes):
-            return {"batch_dims": batch_axes}
-        case ops.ScatterElements() | ops.ScatterNd():
-            return {"axis": getattr(op, "axis", None), "reduction": op.update.value.replace("replace", "none")}
-        case ops.TopK(axis, smallest):
-            return {"axis": axis, "largest": not smallest}
-        case ops.Unique(axis, sort):
-            return {"axis": axis, "sorted": sort}
-        case ops.SequenceJoin(axis, stack):
-            return {"axis": axis, "new_axis": stack}
-        case ops.SequenceSplit(axis):
-            return {"axis": axis, "keepdims": 0}
-        case ops.GridSample(interpolation, border, corners):
-            return {"mode": interpolation.value, "padding_mode": border.value, "align_corners": corners, "since": 20}
-        case ops.RoiPool(bins, scale):
-            return {"pooled_shape": bins, "spatial_scale": float(scale)}
-        case ops.RoiAlign((height, width), scale, samples, half_pixel, maximum):
-            return {
-                "output_height": height,
-                "output_width": width,
-                "spatial_scale": float(scale),
-                "sampling_ratio": samples,
-                "coordinate_transformation_mode": "half_pixel" if half_pixel else "output_half_pixel",
-                "mode": "max" if maximum else "avg",
-            }
-    return {}
+# Elementwise
 
 
-def _window(w: Writer, window: Window, sized: Node | None = None) -> dict[str, Any]:
-    """With `sized`, rounding up becomes a longer last pad wherever that node's sizes are known."""
-    attributes: dict[str, Any] = {
-        "kernel_shape": window.kernel,
-        "strides": window.strides,
-        "dilations": window.dilations,
-    }
-    if window.pads is None:
-        return attributes | {"auto_pad": "SAME_UPPER" if window.padding is Padding.SAME else "SAME_LOWER"}
-    befores, afters = zip(*window.pads, strict=True)
-    if window.rounding is Rounding.CEIL_ALWAYS and any(
-        map(lambda s, e, k: s + e > k, window.strides, afters, window.spans)
-    ):
-        w.refuse("its last window may miss the input, which ONNX can say only for fixed sizes; use --input-shape")
-    if sized and is_static(sizes := sized.inputs[0].shape) and is_static(counts := sized.output.shape):
-        ends = map(
-            lambda reach, size, before: max(reach - size - before, 0), window.reach(counts[2:]), sizes[2:], befores
-        )
-        return attributes | {"pads": [*befores, *ends]}
-    if window.rounding is not Rounding.FLOOR:
-        attributes |= {"ceil_mode": 1, "since": 22}  # from which on ONNX's shape inference drops an empty last window
-    return attributes | {"pads": [*befores, *afters]}
+@exports
+def elementwise(w: Writer, op: Unary | Binary | Compare, node: Node) -> None:
+    w.write(op.mnemonic.capitalize(), *node.inputs)
 
 
-def _transposed_window(w: Writer, op: ops.ConvTranspose) -> dict[str, Any]:
-    attributes = _window(w, op.window)
-    if op.window.pads is None:
-        return attributes | {"output_shape": op.output_shape, "output_padding": op.output_padding}
-    ends = [
-        after - extra
-        for (_, after), extra in zip(op.window.pads, op.output_padding or [0] * op.window.rank, strict=True)
-    ]
-    pads = [*(before for before, _ in op.window.pads), *(max(end, 0) for end in ends)]
-    return attributes | {"pads": pads, "output_padding": [max(-end, 0) for end in ends]}
+@exports.only(Compare.LESS_EQUAL)
+def less_equal(w: Writer, op: Compare, node: Node) -> None:
+    w.write("LessOrEqual", *node.inputs)
 
 
-def _pad(w: Writer, node: Node, op: ops.Pad) -> None:
-    x, axes, before, after, *value = node.inputs
+@exports.only(Unary.NOT, Binary.AND, Binary.OR, Binary.XOR)
+def logical(w: Writer, op: Unary | Binary, node: Node) -> None:
+    prefix = "" if node.output.dtype == BOOL else "Bitwise"
+    w.write(prefix + op.mnemonic.capitalize(), *node.inputs)
+
+
+@exports.only(Binary.SHIFT_LEFT, Binary.SHIFT_RIGHT)
+def shift(w: Writer, op: Binary, node: Node) -> None:
+    is_signed = node.output.dtype.kind == "i"
+    if is_signed:
+        w.require_opset(28)
+    direction = "LEFT" if op is Binary.SHIFT_LEFT else "RIGHT"
+    w.write("BitShift", *node.inputs, direction=direction)
+
+
+@exports.only(Binary.MOD)
+def modulo(w: Writer, op: Binary, node: Node) -> None:
+    if node.output.dtype.kind == "f":
+        w.require_opset(28)
+    w.write("Mod", *node.inputs)
+
+
+@exports.only(Binary.REM)
+def remainder(w: Writer, op: Binary, node: Node) -> None:
+    w.write("Mod", *node.inputs, fmod=1)
+
+
+@exports.only(Binary.PRELU)
+def prelu(w: Writer, op: Binary, node: Node) -> None:
+    x, slope = node.inputs
+    if slope.shape == () and slope.number is not None and x.dtype == FLOAT32:
+        w.write("LeakyRelu", x, alpha=slope.number)
+    else:
+        w.write("PRelu", x, slope)
+
+
+@exports
+def cast(w: Writer, op: ops.Cast, node: Node) -> None:
+    w.write("Cast", *node.inputs, to=ELEMENT_CODES[op.to])
+
+
+@exports
+def bit_cast(w: Writer, op: ops.BitCast, node: Node) -> None:
+    w.require_opset(26)
+    w.write("BitCast", *node.inputs, to=ELEMENT_CODES[op.to])
+
+
+# Windows
+
+
+@exports
+def conv(w: Writer, op: ops.Conv, node: Node) -> None:
+    window = window_attributes(w, op.window)
+    w.write("Conv", *node.inputs, group=op.groups, **window)
+
+
+@exports
+def conv_transpose(w: Writer, op: ops.ConvTranspose, node: Node) -> None:
+    window = transposed_attributes(w, op)
+    w.write("ConvTranspose", *node.inputs, group=op.groups, **window)
+
+
+@exports
+def pool(w: Writer, op: ops.Pool, node: Node) -> None:
+    window = window_attributes(w, op.window)
+    if op.kind is Pooling.MAX:
+        w.write("MaxPool", *node.inputs, **window)
+    else:
+        counts_pads = op.kind is Pooling.AVERAGE_PADDED
+        w.write("AveragePool", *node.inputs, count_include_pad=counts_pads, **window)
+
+
+@exports
+def pool_arg_max(w: Writer, op: ops.PoolArgMax, node: Node) -> None:
+    """ONNX numbers the cells of the whole tensor, and the IR those of each plane."""
+    (x,) = node.inputs
+    indices = w.fresh()
+    plane_size = w.add("ReduceProd", w.add("Shape", x, start=2))
+    maxima = w.fresh()
+    window = rounded_down_attributes(w, op.window, node)
+    w.add("MaxPool", x, outputs=[maxima, indices], **window)
+    w.write("Mod", indices, plane_size)
+
+
+# Reductions and ordering
+
+
+@exports
+def reduce(w: Writer, op: ops.Reduce, node: Node) -> None:
+    x, *listed = node.inputs
+    axes = [w.integers(value) for value in listed]
+    if x.dtype == BOOL:
+        w.require_opset(20)
+    kind = _REDUCTIONS[op.kind]
+    w.write(kind, x, *axes, keepdims=op.keep_axes, noop_with_empty_axes=bool(axes))
+
+
+@exports
+def softmax(w: Writer, op: ops.Softmax, node: Node) -> None:
+    (axis,) = op.axes
+    kind = "LogSoftmax" if op.log else "Softmax"
+    w.write(kind, *node.inputs, axis=axis)
+
+
+@exports
+def batch_norm(w: Writer, op: ops.BatchNorm, node: Node) -> None:
+    w.write("BatchNormalization", *node.inputs, epsilon=float(op.epsilon))
+
+
+@exports
+def lrn(w: Writer, op: ops.Lrn, node: Node) -> None:
+    w.write(
+        "LRN",
+        *node.inputs,
+        size=op.size,
+        alpha=float(op.alpha),
+        beta=float(op.beta),
+        bias=float(op.bias),
+    )
+
+
+@exports
+def cumulative(w: Writer, op: ops.Cumulative, node: Node) -> None:
+    if op.product:
+        w.require_opset(26)
+    kind = "CumProd" if op.product else "CumSum"
+    w.write(kind, *node.inputs, exclusive=op.exclusive, reverse=op.reverse)
+
+
+@exports
+def arg_max(w: Writer, op: ops.ArgMax, node: Node) -> None:
+    kind = "ArgMin" if op.smallest else "ArgMax"
+    w.write(kind, *node.inputs, axis=op.axis, select_last_index=op.last_of_equals)
+
+
+@exports
+def top_k(w: Writer, op: ops.TopK, node: Node) -> None:
+    x, k = node.inputs
+    w.write("TopK", x, w.integers(k), axis=op.axis, largest=not op.smallest)
+
+
+@exports
+def unique(w: Writer, op: ops.Unique, node: Node) -> None:
+    w.write("Unique", *node.inputs, axis=op.axis, sorted=op.sort)
+
+
+@exports
+def non_max_suppression(w: Writer, op: ops.NonMaxSuppression, node: Node) -> None:
+    boxes, scores, *limits = node.inputs
+    lists = [w.reshape(limit, 1) for limit in limits]
+    w.write("NonMaxSuppression", boxes, scores, *lists, center_point_box=op.centred)
+
+
+# Shapes and movement
+
+
+@exports
+def shape(w: Writer, op: ops.Shape, node: Node) -> None:
+    w.write("Shape", *node.inputs, start=op.start, end=op.end)
+
+
+@exports
+def reshape(w: Writer, op: ops.Reshape, node: Node) -> None:
+    x, sizes = node.inputs
+    w.write("Reshape", x, w.integers(sizes), allowzero=not op.copy_zeros)
+
+
+@exports
+def with_integer_list(w: Writer, op: ops.Squeeze | ops.Unsqueeze | ops.Broadcast | ops.Tile, node: Node) -> None:
+    x, *lists = node.inputs
+    w.write(_kind(op), x, *map(w.integers, lists))
+
+
+@exports
+def along_axis(w: Writer, op: ops.Concat | ops.Gather | ops.GatherElements, node: Node) -> None:
+    w.write(_kind(op), *node.inputs, axis=op.axis)
+
+
+@exports
+def transpose(w: Writer, op: ops.Transpose, node: Node) -> None:
+    # A scalar's perm is empty, and `make_node` cannot tell the type of an empty list.
+    w.write("Transpose", *node.inputs, perm=op.perm or None)
+
+
+@exports
+def strided_slice(w: Writer, op: ops.Slice, node: Node) -> None:
+    x, *lists = node.inputs
+    axes, starts, ends, *steps = map(w.integers, lists)
+    w.write("Slice", x, starts, ends, axes, *steps)
+
+
+@exports
+def pad(w: Writer, op: ops.Pad, node: Node) -> None:
+    x, axes, befores, afters, *fill = node.inputs
     if op.mode is ops.PadMode.SYMMETRIC:
         w.refuse("a symmetric pad needs constant axes")
-    add = partial(w.add, "Pad", x, outputs=[w.name(node.output)], mode=op.mode.value)
-    if axes.data is None or before.data is None or after.data is None or x.shape is None:
-        add(
-            w.add("Concat", w.integers(before), w.integers(after), axis=0),
-            value[0] if value else None,
-            w.integers(axes),
-        )
-        return
-    pads = np.zeros((2, len(x.shape)), INT64)
-    pads[:, axes.data] = before.data, after.data
-    add(pads.ravel(), *value)
+    amounts = op.amounts(node)
+    operands: list[Operand]
+    if amounts is None:
+        sides = w.integers(befores), w.integers(afters)
+        pads = w.add("Concat", *sides, axis=0)
+        operands = [pads, fill[0] if fill else None, w.integers(axes)]
+    else:
+        operands = [np.array(amounts, INT64).T.ravel(), *fill]
+    w.write("Pad", x, *operands, mode=op.mode.value)
 
 
-def _resize(w: Writer, node: Node, op: ops.Resize) -> None:
+# Indexing
+
+
+@exports
+def gather_nd(w: Writer, op: ops.GatherNd, node: Node) -> None:
+    x, indices = node.inputs
+    w.write("GatherND", x, w.cast(indices, INT64), batch_dims=op.batch_axes)
+
+
+@exports
+def scatter_elements(w: Writer, op: ops.ScatterElements, node: Node) -> None:
+    reduction = _reduction(op.update)
+    w.write("ScatterElements", *node.inputs, axis=op.axis, reduction=reduction)
+
+
+@exports
+def scatter_nd(w: Writer, op: ops.ScatterNd, node: Node) -> None:
+    x, indices, updates = node.inputs
+    reduction = _reduction(op.update)
+    w.write("ScatterND", x, w.cast(indices, INT64), updates, reduction=reduction)
+
+
+def _reduction(update: ops.Update) -> str:
+    return "none" if update is ops.Update.REPLACE else update.value
+
+
+@exports
+def number_range(w: Writer, op: ops.Range, node: Node) -> None:
+    scalars = [value if value.shape == () else w.reshape(value) for value in node.inputs]
+    w.write("Range", *scalars)
+
+
+# Numerical
+
+
+@exports
+def fourier(w: Writer, op: ops.Fourier, node: Node) -> None:
+    x, axis = node.inputs
+    w.require_opset(20)
+    w.write("DFT", x, None, w.cast(axis, INT64), inverse=op.inverse)
+
+
+@exports
+def random(w: Writer, op: ops.Random, node: Node) -> None:
+    """Only ONNX's `Like` forms take a shape that is computed."""
+    like = w.add("ConstantOfShape", w.integers(node.inputs[0]))
+    kind = "RandomNormalLike" if op.normal else "RandomUniformLike"
+    seed = None if op.seed is None else float(op.seed)
+    w.write(kind, like, seed=seed)
+
+
+# Sampling
+
+
+@exports
+def resize(w: Writer, op: ops.Resize, node: Node) -> None:
     x, target, *region = node.inputs
-    is_scaled, coordinates, nearest = kind_of(target.dtype) == "f", op.coordinates, op.nearest
-    if coordinates is ops.Coordinates.TF_HALF_PIXEL_FOR_NN:
-        if op.interpolation is not ops.Interpolation.NEAREST or nearest is not ops.Nearest.FLOOR:
-            w.refuse("tf_half_pixel_for_nn left ONNX with opset 13, and only its floor form has an equivalent")
-        coordinates, nearest = ops.Coordinates.HALF_PIXEL, ops.Nearest.ROUND_PREFER_CEIL
-    w.add(
+    coordinates, nearest = _current_coordinates(w, op)
+    is_scaled = kind_of(target.dtype) == "f"
+    scales = w.cast(target, FLOAT32) if is_scaled else None
+    sizes = [] if is_scaled else [w.integers(target)]
+    all_axes = tuple(range(x.tensor.rank or 0))
+    w.write(
         "Resize",
         x,
         region[0] if region else None,
-        *([w.cast(target, FLOAT32)] if is_scaled else [None, w.integers(target)]),
-        outputs=[w.name(node.output)],
-        axes=None if op.axes == tuple(range(x.tensor.rank or 0)) else op.axes,
+        scales,
+        *sizes,
+        axes=None if op.axes == all_axes else op.axes,
         mode=op.interpolation.value,
         coordinate_transformation_mode=coordinates.value,
         nearest_mode=nearest.value,
@@ -252,3 +347,78 @@ def _resize(w: Writer, node: Node, op: ops.Resize) -> None:
         exclude_outside=op.exclude_outside,
         extrapolation_value=float(op.outside_value),
     )
+
+
+def _current_coordinates(w: Writer, op: ops.Resize) -> tuple[ops.Coordinates, ops.Nearest]:
+    if op.coordinates is not ops.Coordinates.TF_HALF_PIXEL_FOR_NN:
+        return op.coordinates, op.nearest
+    if op.interpolation is not ops.Interpolation.NEAREST or op.nearest is not ops.Nearest.FLOOR:
+        w.refuse("tf_half_pixel_for_nn left ONNX with opset 13, and only its floor form has an equivalent")
+    return ops.Coordinates.HALF_PIXEL, ops.Nearest.ROUND_PREFER_CEIL
+
+
+@exports
+def grid_sample(w: Writer, op: ops.GridSample, node: Node) -> None:
+    w.require_opset(20)
+    w.write(
+        "GridSample",
+        *node.inputs,
+        mode=op.interpolation.value,
+        padding_mode=op.border.value,
+        align_corners=op.align_corners,
+    )
+
+
+@exports
+def roi_pool(w: Writer, op: ops.RoiPool, node: Node) -> None:
+    scale = float(op.scale)
+    w.write("MaxRoiPool", *node.inputs, pooled_shape=op.bins, spatial_scale=scale)
+
+
+@exports
+def roi_align(w: Writer, op: ops.RoiAlign, node: Node) -> None:
+    height, width = op.bins
+    w.write(
+        "RoiAlign",
+        *node.inputs,
+        output_height=height,
+        output_width=width,
+        spatial_scale=float(op.scale),
+        sampling_ratio=op.samples,
+        coordinate_transformation_mode="half_pixel" if op.half_pixel else "output_half_pixel",
+        mode="max" if op.maximum else "avg",
+    )
+
+
+# Containers and control
+
+
+@exports
+def empty(w: Writer, op: ops.Empty, node: Node) -> None:
+    if isinstance(op.type, OptionalType):
+        w.write("Optional", type=type_proto(op.type.element))
+    else:
+        w.write("SequenceEmpty", dtype=ELEMENT_CODES[node.output.dtype])
+
+
+@exports
+def sequence_join(w: Writer, op: ops.SequenceJoin, node: Node) -> None:
+    w.write("ConcatFromSequence", *node.inputs, axis=op.axis, new_axis=op.stack)
+
+
+@exports
+def sequence_split(w: Writer, op: ops.SequenceSplit, node: Node) -> None:
+    w.write("SplitToSequence", *node.inputs, axis=op.axis, keepdims=0)
+
+
+@exports
+def fail(w: Writer, op: ops.Fail, node: Node) -> None:
+    """An index out of range fails only when it is run, as the ill-typed branch did."""
+    for value in node.outputs:
+        if not isinstance(value.type, TensorType):
+            w.refuse("an ill-typed branch that gives a sequence or an optional cannot be written")
+        sizes = [size if isinstance(size, int) else 1 for size in value.shape or ()]
+        one_element = np.zeros(1, value.dtype)
+        second = w.add("Gather", one_element, np.array(1))
+        result = w.name(value)
+        w.add("Expand", second, np.array(sizes, INT64), outputs=[result])

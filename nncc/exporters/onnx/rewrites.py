@@ -2,19 +2,25 @@
 
 from dataclasses import replace
 
-from nncc.exporters import preparation
+from nncc.exporters import rewrites as shared
+from nncc.exporters.geometry import is_dilated
 from nncc.ir import compose, ops
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Binary, PadMode, Pooling, Unary
-from nncc.ir.padding import Padding
+from nncc.ir.padding import Padding, Window
 from nncc.ir.types import FLOAT32, FLOAT64, INT32, INT64, kind_of, lowest_finite
 from nncc.passes.driver import Rewriter, rewrite
+
+_LONGEST_SHIFT = 31
+_FIXED_POINT_ONE = 2**31
 
 
 @rewrite
 def symmetric_pad(b: Rewriter, op: ops.Pad, node: Node) -> Value | None:
-    return preparation.pad_by_gathering(b, node) if op == ops.Pad(PadMode.SYMMETRIC) else None
+    if op.mode is not PadMode.SYMMETRIC:
+        return None
+    return shared.pad_by_gathering(b, op, node)
 
 
 @rewrite
@@ -22,55 +28,90 @@ def windows_in_floats(b: Rewriter, op: ops.Conv | ops.ConvTranspose | ops.Pool, 
     """Exact while the sums stay below 2**24, as those of 8-bit models do in practice."""
     if kind_of(node.output.dtype) != "i":
         return None
-    y = b.apply(op, *(b.cast(value, FLOAT32) for value in node.inputs))
-    return b.cast(b.apply(Unary.ROUND, y), node.output.dtype)
+    floats = [b.cast(value, FLOAT32) for value in node.inputs]
+    rounded = b.apply(Unary.ROUND, b.apply(op, *floats))
+    return b.cast(rounded, node.output.dtype)
 
 
 @rewrite
 def computed_same_pads(b: Rewriter, op: ops.Conv | ops.Pool, node: Node) -> Value | None:
     """ONNX Runtime gets auto_pad wrong with a dilation, or a stride longer than the window."""
-    window, (x, *parameters) = op.window, node.inputs
-    is_safe = window.spans == window.kernel and all(map(int.__le__, window.strides, window.spans))
-    if window.pads is not None or is_safe:
+    window = op.window
+    if window.fixed_pads is not None or _is_safe_for_auto_pad(window):
         return None
+    x, *parameters = node.inputs
     sizes = b.apply(ops.Shape(2), x)
-    reach = b.add(b.mul(b.div(b.sub(sizes, 1), window.strides), window.strides), window.spans)
-    total = b.apply(Binary.MAX, b.sub(reach, sizes), 0)
-    before = b.div(b.add(total, int(window.padding is Padding.SAME_LOWER)), 2)
-    kind, valid = getattr(op, "kind", None), replace(op, window=replace(window, padding=Padding.VALID))
-    fill = [lowest_finite(x.dtype)] if kind is Pooling.MAX else []
+    total = _same_total(b, window, sizes)
+    odd_cell_first = int(window.padding is Padding.SAME_LOWER)
+    before = b.div(b.add(total, odd_cell_first), 2)
+    pooling = op.kind if isinstance(op, ops.Pool) else None
+    fill = [lowest_finite(x.dtype)] if pooling is Pooling.MAX else []
+    valid = replace(op, window=replace(window, padding=Padding.VALID))
+    pad = ops.Pad(PadMode.CONSTANT)
+    axes = range(2, window.rank + 2)
 
-    def slide(x: Value) -> Value:
-        padded = b.apply(ops.Pad(PadMode.CONSTANT), x, range(2, window.rank + 2), before, b.sub(total, before), *fill)
+    def slide(source: Value) -> Value:
+        after = b.sub(total, before)
+        padded = b.apply(pad, source, axes, before, after, *fill)
         return b.apply(valid, padded, *parameters)
 
-    return b.div(slide(x), slide(compose.filled(b, x, 1, 1, 1, sizes))) if kind is Pooling.AVERAGE else slide(x)
+    y = slide(x)
+    if pooling is not Pooling.AVERAGE:
+        return y
+    # The pad's zeros have counted in the average. The same pool of ones gives the share of the real cells.
+    ones = compose.filled(b, x, 1, 1, 1, sizes)
+    return b.div(y, slide(ones))
+
+
+def _is_safe_for_auto_pad(window: Window) -> bool:
+    geometry = zip(window.strides, window.spans, strict=True)
+    return not is_dilated(window) and all(stride <= span for stride, span in geometry)
+
+
+def _same_total(b: Rewriter, window: Window, sizes: Value) -> Value:
+    """How many cells Same padding adds to each axis."""
+    steps = b.div(b.sub(sizes, 1), window.strides)
+    reach = b.add(b.mul(steps, window.strides), window.spans)
+    return b.apply(Binary.MAX, b.sub(reach, sizes), 0)
 
 
 @rewrite
 def flatten_by_reshaping(b: Rewriter, op: ops.Flatten, node: Node) -> Value | None:
-    (x,), start, end = node.inputs, op.start, op.end
-    if start == 1 and end in (None, x.tensor.rank):
+    """ONNX's Flatten always gives a matrix."""
+    (x,) = node.inputs
+    if op.start == 1 and op.end in (None, x.tensor.rank):
         return None
-    merged = b.apply(ops.Reduce(ops.Reduction.PRODUCT, keep_axes=True), b.apply(ops.Shape(start, end), x))
-    return compose.reshape(
-        b, x, b.apply(ops.Shape(0, start), x), merged, *([] if end is None else [b.apply(ops.Shape(end), x)])
-    )
+    product = ops.Reduce(ops.Reduction.PRODUCT, keep_axes=True)
+    merged_sizes = b.apply(ops.Shape(op.start, op.end), x)
+    merged = b.apply(product, merged_sizes)
+    sizes = [b.apply(ops.Shape(0, op.start), x), merged]
+    if op.end is not None:
+        sizes.append(b.apply(ops.Shape(op.end), x))
+    return compose.reshape(b, x, *sizes)
 
 
 @rewrite
 def resize_all_axes(b: Rewriter, op: ops.Resize, node: Node) -> Value | None:
     """ONNX Runtime's optimiser breaks a Resize that lists its axes."""
-    (x, target, *region), rank = node.inputs, node.inputs[0].tensor.rank
-    if rank is None or region or op.axes == tuple(range(rank)) or op.aspect is not ops.Aspect.STRETCH:
+    x, target, *region = node.inputs
+    rank = x.tensor.rank
+    if rank is None or region or op.aspect is not ops.Aspect.STRETCH:
         return None
-    unchanged = b.constant([1] * rank, target.dtype) if kind_of(target.dtype) == "f" else b.apply(ops.Shape(), x)
-    whole = b.apply(ops.ScatterElements(), unchanged, op.axes, b.cast(target, unchanged.dtype))
-    return b.apply(replace(op, axes=tuple(range(rank))), x, whole)
+    all_axes = tuple(range(rank))
+    if op.axes == all_axes:
+        return None
+    if kind_of(target.dtype) == "f":
+        unchanged = b.constant([1] * rank, target.dtype)
+    else:
+        unchanged = b.apply(ops.Shape(), x)
+        target = b.cast(target, INT64)
+    whole = b.apply(ops.ScatterElements(), unchanged, op.axes, target)
+    return b.apply(replace(op, axes=all_axes), x, whole)
 
 
 @rewrite
 def prelu_by_selecting(b: Rewriter, op: Binary, node: Node) -> Value | None:
+    """ONNX's PRelu broadcasts the slope to the input, but not the input to the slope."""
     x, slope = node.inputs
     if op is not Binary.PRELU or (x.shape is not None and x.shape == node.output.shape) or slope.shape == ():
         return None
@@ -78,20 +119,41 @@ def prelu_by_selecting(b: Rewriter, op: Binary, node: Node) -> Value | None:
         pairs = zip(reversed(slope.shape), reversed(x.shape), strict=False)
         if all(size in (1, other) for size, other in pairs):
             return None
-    return compose.where(b, compose.less(b, x, 0), b.mul(x, slope), x)
+    is_negative = compose.less(b, x, 0)
+    return compose.where(b, is_negative, b.mul(x, slope), x)
 
 
 @rewrite
 def requantize(b: Rewriter, op: ops.Requantize, node: Node) -> Value | None:
     x, multiplier, shift = (b.cast(value, INT64) for value in node.inputs)
-    left, right = (
-        b.cast(b.apply(Binary.POW, 2, b.cast(compose.clip(b, amount, 0, 31), FLOAT64)), INT64)
-        for amount in (shift, b.sub(0, shift))
-    )
-    product = b.add(b.mul(b.mul(x, left), multiplier), 2**30)
-    high = b.div(b.sub(product, b.apply(Binary.MOD, product, 2**31)), 2**31)
-    half = b.div(right, 2)
-    return b.cast(b.div(compose.where(b, compose.less(b, high, 0), b.sub(high, half), b.add(high, half)), right), INT32)
+    right_shift = b.sub(0, shift)
+    factor = _power_of_two(b, shift)
+    divisor = _power_of_two(b, right_shift)
+    product = b.mul(b.mul(x, factor), multiplier)
+    high = _divide_halves_up(b, product, _FIXED_POINT_ONE)
+    return b.cast(_divide_halves_away(b, high, divisor), INT32)
+
+
+def _power_of_two(b: Rewriter, shift: Value) -> Value:
+    """1 for a negative shift."""
+    exponent = compose.clip(b, shift, 0, _LONGEST_SHIFT)
+    power = b.apply(Binary.POW, 2, b.cast(exponent, FLOAT64))
+    return b.cast(power, INT64)
+
+
+def _divide_halves_up(b: Rewriter, x: Value, divisor: int) -> Value:
+    nudged = b.add(x, divisor // 2)
+    # Division rounds toward zero. With the remainder taken off first, it rounds down.
+    remainder = b.apply(Binary.MOD, nudged, divisor)
+    return b.div(b.sub(nudged, remainder), divisor)
+
+
+def _divide_halves_away(b: Rewriter, x: Value, divisor: Value) -> Value:
+    half = b.div(divisor, 2)
+    is_negative = compose.less(b, x, 0)
+    lowered = b.sub(x, half)
+    raised = b.add(x, half)
+    return b.div(compose.where(b, is_negative, lowered, raised), divisor)
 
 
 REWRITES = (
@@ -102,7 +164,7 @@ REWRITES = (
     flatten_by_reshaping,
     prelu_by_selecting,
     requantize,
-    preparation.round_pool_down,
-    preparation.softmax_over_one_axis,
-    preparation.spell_out_near_zero_forms,
+    shared.round_pool_down,
+    shared.softmax_over_one_axis,
+    shared.spell_out_near_zero_forms,
 )

@@ -1,7 +1,7 @@
 """Collects the nodes of one ONNX graph. Names are unique across a model's subgraphs, as ONNX demands."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -9,13 +9,17 @@ from onnx import helper, numpy_helper
 
 from nncc.frontends.onnx.tensors import ELEMENT_CODES
 from nncc.ir.builder import Builder
-from nncc.ir.graph import Origin, Value
+from nncc.ir.graph import Node, Origin, Value
 from nncc.ir.types import INT64, Array, DType
 
-BASE_OPSET = 19
+_BASE_OPSET = 19
+
+Operand: TypeAlias = Value | str | Array | None
+"""A value of the graph, the name of a step's result, a new constant, or an optional input that is left out."""
 
 
 def legal(name: str) -> str:
+    """Protobuf's strings must be UTF-8, which a name from another format need not be."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -26,10 +30,20 @@ class Writer:
         self.initializers: list[onnx.TensorProto] = []
         self.names: dict[Value, str] = {}
         self.layer = Origin("node", "")
+        self._results: Sequence[Value] = ()
         # These are used on the root alone.
-        self.opset = BASE_OPSET
+        self.opset = _BASE_OPSET
         self.problems: list[tuple[Origin, str]] = []
-        self._value_names, self._node_names = Builder(), Builder()
+        self._value_names = Builder()
+        self._node_names = Builder()
+
+    def begin(self, node: Node) -> None:
+        """The steps that follow are for this node."""
+        self.layer = node.place
+        self._results = node.outputs
+
+    def require_opset(self, version: int) -> None:
+        self.root.opset = max(self.root.opset, version)
 
     def fresh(self, stem: str = "") -> str:
         return self.root._value_names.fresh_name(legal(stem or f"{self.layer.name}.step"))
@@ -39,44 +53,50 @@ class Writer:
             self.names[value] = self.fresh(value.name)
         return self.names[value]
 
-    def operand(self, operand: Value | str | Array | None) -> str:
-        if operand is None or isinstance(operand, str):
-            return operand or ""
+    def operand(self, operand: Operand) -> str:
+        """The name by which a node reads it. A constant is stored when it is first read."""
+        if operand is None:
+            return ""
+        if isinstance(operand, str):
+            return operand
         if not isinstance(operand, Value):
-            self.initializers.append(numpy_helper.from_array(np.asarray(operand), self.fresh()))
-            return str(self.initializers[-1].name)
+            return self._store(np.asarray(operand), self.fresh())
         if operand.is_constant and operand.data is not None and operand not in self.names:
-            self.initializers.append(numpy_helper.from_array(operand.data, self.name(operand)))
+            return self._store(operand.data, self.name(operand))
         return self.name(operand)
 
-    def add(
-        self,
-        kind: str,
-        *operands: Value | str | Array | None,
-        outputs: Sequence[str] = (),
-        since: int = 0,
-        **attributes: Any,
-    ) -> str:
-        """Gives the name of the first output. An attribute that is None is left out."""
-        self.root.opset, outputs = max(self.root.opset, since), outputs or [self.fresh()]
+    def _store(self, array: Array, name: str) -> str:
+        self.initializers.append(numpy_helper.from_array(array, name))
+        return name
+
+    def add(self, kind: str, *operands: Operand, outputs: Sequence[str] = (), **attributes: Any) -> str:
+        """Adds a step, and gives the name of its first output. An attribute that is None is left out."""
+        outputs = outputs or [self.fresh()]
         name = self.root._node_names.fresh_name(legal(self.layer.name))
-        self.nodes.append(helper.make_node(kind, list(map(self.operand, operands)), outputs, name, **attributes))
+        inputs = [self.operand(operand) for operand in operands]
+        self.nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs[0]
 
-    def cast(self, operand: Value | str, dtype: DType) -> Value | str:
-        return (
-            operand
-            if isinstance(operand, Value) and operand.dtype == dtype
-            else self.add("Cast", operand, to=ELEMENT_CODES[dtype])
-        )
+    def write(self, kind: str, *operands: Operand, **attributes: Any) -> None:
+        """Adds the step that gives the node's results."""
+        outputs = [self.name(value) for value in self._results]
+        self.add(kind, *operands, outputs=outputs, **attributes)
 
-    def integers(self, value: Value) -> Value | str | Array:
+    def cast(self, value: Value, dtype: DType) -> Operand:
+        if value.dtype == dtype:
+            return value
+        return self.add("Cast", value, to=ELEMENT_CODES[dtype])
+
+    def reshape(self, operand: Operand, *sizes: int) -> str:
+        return self.add("Reshape", operand, np.array(sizes, INT64))
+
+    def integers(self, value: Value) -> Operand:
         """A list of int64, which is all that ONNX takes for sizes and axes."""
         if value.dtype == INT64 and value.tensor.rank == 1:
             return value
         if value.data is not None:
             return value.data.astype(INT64).ravel()
-        return self.add("Reshape", self.cast(value, INT64), np.array([-1]))
+        return self.reshape(self.cast(value, INT64), -1)
 
     def refuse(self, reason: str) -> None:
         self.root.problems.append((self.layer, reason))
