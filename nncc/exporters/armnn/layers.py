@@ -1,248 +1,298 @@
-"""Each op as Arm NN layers: channels-first, with the weights inside, and every shape stated."""
+"""Each op as Arm NN layers: channels-first, with the weights inside, and every shape stated.
 
-import itertools
+After the op and its node, a rule is given the slot of the first operand. It gives the result's, or None to decline.
+"""
+
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from nncc.errors import UnsupportedError
-from nncc.exporters.preparation import has_constant_settings, numbers, transposition_steps, without_dilation
+from nncc.exporters.armnn.network import Fields, Network, Slot, shape_of
+from nncc.exporters.geometry import SWAP_MIDDLE_AXES, flattened, is_dilated, transposition_steps, without_dilation
+from nncc.exporters.preparation import has_constant_settings
+from nncc.exporters.registry import Registry
 from nncc.frontends.armnn import schema
 from nncc.frontends.armnn.layers import BINARY_LAYERS, PAD_MODES
 from nncc.ir import ops
 from nncc.ir.dims import is_static
-from nncc.ir.graph import Graph, Node, Origin, Value
-from nncc.ir.ops import Binary, Pooling, Unary
+from nncc.ir.graph import Node, Value
+from nncc.ir.ops import Binary, PadMode, Pooling, Reduction, Unary
 from nncc.ir.padding import Window
 from nncc.ir.types import FLOAT32, Array
 
-_MOST_AXES = 5
-_RESHAPES = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Identity)
+exports = Registry[Slot | None]()
+
+MOST_AXES = 5
+_MOST_AXES_OF_SOME_LAYERS = 4
+"""For Mean, Slice and Pad. Arm NN 20.08 takes a Pad of five axes, and gets it wrong."""
+_BINARY_KINDS = {op: kind for kind, op in BINARY_LAYERS.items()}
+_POWERS = {2: "square", 0.5: "sqrt"}
 
 
-class _Slot(NamedTuple):
-    layer: int
-    shape: tuple[int, ...]
-
-
-class Network:
-    def __init__(self, graph: Graph) -> None:
-        self.layers: list[dict[str, Any]] = []
-        self.problems: list[tuple[Origin, str]] = []
-        self.mirror_pads: list[Origin] = []
-        self._slots: dict[Value, _Slot] = {}
-        self._name = ""
-        for binding, value in enumerate(graph.inputs):
-            self._name = value.name
-            self._slots[value] = self._add("Input", [], value.tensor.sizes, binding=binding)
-        for node in graph.nodes:
-            # An output's name belongs to its Output layer.
-            self._name = node.outputs[0].name + ".value" * (node.outputs[0] in graph.outputs)
-            try:
-                self._slots[node.outputs[0]] = self._translate(node)
-            except UnsupportedError as error:
-                self.problems.append((node.place, str(error)))
-                self._slots |= dict.fromkeys(node.outputs, _Slot(0, ()))
-        for binding, value in enumerate(graph.outputs, len(graph.inputs)):
-            source, self._name = self._slot(value), value.name
-            self._add("Output", [source], None, binding=binding)
-        for value in (*graph.inputs, *graph.outputs):
-            if not self.problems and (value.dtype != FLOAT32 or not 0 < len(value.shape or ()) <= _MOST_AXES):
-                self.problems.append((Origin(value.name, "tensor"), f"it must be float32, with 1 to {_MOST_AXES} axes"))
-
-    def _add(self, kind: str, sources: Sequence[_Slot], shape: Sequence[int] | None, /, **fields: Any) -> _Slot:
-        index, known = len(self.layers), schema.LAYER_KINDS[kind]
-        base = {
-            "index": index,
-            "name": self._name,
-            "layer_type": known.layer_type,
-            "inputs": [{"index": number, "source": (source.layer, 0)} for number, source in enumerate(sources)],
-            "outputs": [] if shape is None else [{"index": 0, "info": _info(shape)}],
-        }
-        constants = {name: _constant(fields.pop(name)) for name in list(fields) if isinstance(fields[name], np.ndarray)}
-        layer = {
-            "bindable": {"base": base, "binding": fields.get("binding")},
-            "base": base,
-            "descriptor": fields,
-            **constants,
-        }
-        self.layers.append({"tag": known.tag, "layer": layer})
-        return _Slot(index, tuple(shape or ()))
-
-    def _slot(self, value: Value) -> _Slot:
-        if value not in self._slots and value.data is not None:
-            name, self._name = self._name, f"{value.name}.constant"
-            self._slots[value] = self._add(
-                "Constant", [], value.data.shape or (1,), input=value.data.reshape(value.data.shape or (1,))
-            )
-            self._name = name
-        return self._slots[value]
-
-    def _activation(self, x: _Slot, function: str, a: float = 0, b: float = 0) -> _Slot:
-        return self._add("Activation", [x], x.shape, function=schema.ACTIVATIONS.index(function), a=a, b=b)
-
-    def _reshape(self, x: _Slot, shape: Sequence[int]) -> _Slot:
-        return self._add("Reshape", [x], shape, target=list(shape))
-
-    def _translate(self, node: Node) -> _Slot:
-        op, shape = node.op, node.outputs[0].shape
-        if len(node.outputs) != 1 or node.output.dtype != FLOAT32 or not is_static(shape) or not node.inputs:
-            raise UnsupportedError("Arm NN files hold only float32 tensors of fixed sizes, and have no such layer")
-        if isinstance(op, Unary | Binary):
-            return self._elementwise(node, shape or (1,))
-        if isinstance(op, ops.Concat):
-            starts = itertools.accumulate((value.tensor.sizes[op.axis] for value in node.inputs[:-1]), initial=0)
-            axis = op.axis % len(shape)
-            origins = [{"corner": [start * (other == axis) for other in range(len(shape))]} for start in starts]
-            return self._add(
-                "Concat",
-                list(map(self._slot, node.inputs)),
-                shape,
-                axis=axis,
-                views=len(origins),
-                rank=len(shape),
-                origins=origins,
-            )
-        if not has_constant_settings(node) or node.inputs[0].dtype != FLOAT32:
-            raise UnsupportedError("Arm NN has no such layer with weights or settings that are computed")
-        x = self._slot(node.inputs[0])
-        if isinstance(op, _RESHAPES):
-            # More axes than Arm NN allows can only be on their way to a Transpose, which regroups them.
-            return _Slot(x.layer, shape) if len(shape) > _MOST_AXES else self._reshape(x, shape or (1,))
-        if isinstance(op, ops.Transpose):
-            return self._transpose(_Slot(x.layer, node.inputs[0].tensor.sizes), op.perm)
-        if max(len(shape), len(x.shape)) > _MOST_AXES:
-            raise UnsupportedError(f"Arm NN's tensors have at most {_MOST_AXES} axes")
-        return self._layer(node, x, shape or (1,), [np.asarray(value.data) for value in node.inputs[1:]])
-
-    def _layer(self, node: Node, x: _Slot, shape: tuple[int, ...], arrays: list[Array]) -> _Slot:
-        match op := node.op:
-            case ops.Conv() | ops.ConvTranspose() if op.window.rank == 2:
-                return self._convolution(op, x, shape, *arrays)
-            case ops.Pool(kind, window) if window.rank == 2 and window.spans == window.kernel:
-                sizes = {
-                    "height": window.kernel[0],
-                    "width": window.kernel[1],
-                    "excludes_padding": kind is not Pooling.AVERAGE_PADDED,
-                }
-                return self._add(
-                    "Pooling2d", [self._unfoldable(x)], shape, kind=kind is not Pooling.MAX, **sizes, **_window(window)
-                )
-            case ops.MatMul() if arrays[0].ndim == 2:
-                depth, rows = len(arrays[0]), math.prod(shape[:-1])
-                flat = x if len(x.shape) == 2 else self._reshape(x, (rows, depth))
-                y = self._add("FullyConnected", [flat], (rows, shape[-1]), weights=arrays[0])
-                return y if len(shape) == 2 else self._reshape(y, shape)
-            case ops.BatchNorm(epsilon):
-                picture = x if len(shape) == 4 else self._reshape(x, (*shape[:2], math.prod(shape[2:]), 1))
-                stored = dict(zip(("gamma", "beta", "mean", "variance"), arrays, strict=True))
-                y = self._add("BatchNormalization", [picture], picture.shape, eps=epsilon, layout=schema.NCHW, **stored)
-                return y if len(shape) == 4 else self._reshape(y, shape)
-            case ops.Lrn(size, alpha, beta, bias) if size % 2 and len(shape) == 4:
-                return self._add(
-                    "Normalization", [x], shape, size=size, alpha=alpha / size, beta=beta, k=bias, layout=schema.NCHW
-                )
-            case ops.Softmax((_,), False):
-                return self._add("Softmax", [x], shape, beta=1, axis=-1)
-            case ops.Reduce(ops.Reduction.MEAN | ops.Reduction.SUM as kind, keep) if len(x.shape) <= 4:
-                axes = [int(axis) % len(x.shape) for axis in arrays[0].flat] if arrays else range(len(x.shape))
-                y = self._add("Mean", [x], shape, axes=axes, keep=keep) if axes else x
-                return (
-                    y
-                    if kind is ops.Reduction.MEAN
-                    else self._activation(y, "linear", math.prod(x.shape) / math.prod(shape))
-                )
-            case ops.Slice() if len(shape) <= 4 and all((steps == 1).all() for steps in arrays[3:]):
-                begin = [0] * len(x.shape)
-                for axis, start in zip(numbers(node.inputs[1]), numbers(node.inputs[2]), strict=True):
-                    begin[axis] = ops.Slice.indices(x.shape[axis], start, ops.END, 1).start
-                return self._add("Slice", [x], shape, begin=begin, size=shape)
-            case ops.Pad(mode) if len(shape) <= 4:
-                pads = np.zeros((len(shape), 2), int)
-                pads[arrays[0]] = np.stack(arrays[1:3], -1)
-                self.mirror_pads += [] if mode is ops.PadMode.CONSTANT else [node.place]
-                # With any other value than 0, no version mistakes a mirror pad for one that it may fold away.
-                value = float(arrays[3]) if len(arrays) > 3 else float(mode is not ops.PadMode.CONSTANT)
-                return self._add("Pad", [x], shape, pads=pads.ravel().tolist(), value=value, mode=PAD_MODES.index(mode))
-        raise UnsupportedError("Arm NN has no layer that does this")
-
-    def _elementwise(self, node: Node, shape: tuple[int, ...]) -> _Slot:
-        op, sources = node.op, list(map(self._slot, node.inputs))
-        kinds = {binary: kind for kind, binary in BINARY_LAYERS.items()}
-        is_negative = (
-            (clamp := node.inputs[0].producer)
-            and clamp.op is Binary.MIN
-            and clamp.inputs[1].data is not None
-            and not clamp.inputs[1].data.any()
-        )
-        if len(shape) > _MOST_AXES:
-            raise UnsupportedError(f"Arm NN's tensors have at most {_MOST_AXES} axes")
-        if isinstance(op, Binary) and op in kinds:
-            return self._add(kinds[op], sources, shape)
-        if op is Unary.FLOOR:
-            return self._add("Floor", sources, shape)
-        if op is Unary.EXPM1 and is_negative:
-            return self._activation(sources[0], "elu", 1)
-        if op is Unary.NEG:
-            return self._activation(sources[0], "linear", -1)
-        if op in (Unary.SIGMOID, Unary.TANH, Unary.RELU, Unary.ABS, Unary.SQRT):
-            return self._activation(sources[0], op.mnemonic, 1, 1)
-        if (
-            op is Binary.POW
-            and node.inputs[1].data is not None
-            and node.inputs[1].data.ravel().tolist() in ([2], [0.5])
-        ):
-            return self._activation(sources[0], "square" if node.inputs[1].data.item() == 2 else "sqrt")
+def translate(net: Network, node: Node) -> Slot:
+    op = node.op
+    if not _gives_fixed_floats(node):
+        raise UnsupportedError("Arm NN files hold only float32 tensors of fixed sizes, and have no such layer")
+    takes_computed_operands = isinstance(op, Unary | Binary | ops.Concat)
+    has_stored_settings = has_constant_settings(node) and node.inputs[0].dtype == FLOAT32
+    if not takes_computed_operands and not has_stored_settings:
+        raise UnsupportedError("Arm NN has no such layer with weights or settings that are computed")
+    x = net.slot(node.inputs[0])
+    rank = max(len(x.shape), len(shape_of(node.output)))
+    if rank > MOST_AXES and not isinstance(op, ops.Reshaping | ops.Transpose | ops.Concat):
+        raise UnsupportedError(f"Arm NN's tensors have at most {MOST_AXES} axes")
+    rule = exports.find(op)
+    y = rule(net, op, node, x) if rule else None
+    if y is not None:
+        return y
+    if isinstance(op, Unary | Binary):
         raise UnsupportedError(f"Arm NN 20.08 has no layer that computes {op.mnemonic}")
-
-    def _convolution(
-        self,
-        op: ops.Conv | ops.ConvTranspose,
-        x: _Slot,
-        shape: tuple[int, ...],
-        weights: Array,
-        bias: Array | None = None,
-    ) -> _Slot:
-        window, fields = op.window, {"has_bias": bias is not None} | ({} if bias is None else {"biases": bias})
-        if isinstance(op, ops.Conv):
-            depthwise = weights.reshape(op.groups, -1, *window.kernel).swapaxes(0, 1)
-            kind, weights = ("Convolution2d", weights) if op.groups == 1 else ("DepthwiseConvolution2d", depthwise)
-            return self._add(kind, [self._unfoldable(x)], shape, weights=weights, **fields, **_window(window))
-        weights, window = without_dilation(op, weights)
-        return self._add(
-            "TransposeConvolution2d", [x], shape, weights=weights.swapaxes(0, 1), **fields, **_window(window)
-        )
-
-    def _unfoldable(self, x: _Slot) -> _Slot:
-        """Arm NN 20.08 folds a Pad into the next window, and loses its value. A layer between them prevents that."""
-        is_pad = self.layers and self.layers[x.layer]["tag"] == schema.LAYER_KINDS["Pad"].tag
-        return self._activation(x, "linear", 1) if is_pad else x
-
-    def _transpose(self, x: _Slot, perm: Sequence[int]) -> _Slot:
-        shape = tuple(x.shape[axis] for axis in perm)
-        if len(perm) <= _MOST_AXES:
-            return self._add("Transpose", [x], shape, mappings=list(perm))
-        for sizes in transposition_steps(x.shape, perm):
-            x = self._transpose(self._reshape(x, sizes), (0, 2, 1, 3))
-        return _Slot(x.layer, shape)
+    raise UnsupportedError("Arm NN has no layer that does this")
 
 
-def _window(window: Window) -> dict[str, Any]:
-    (top, bottom), (left, right) = window.filled_pads
-    per_axis = {
-        f"{name}_{axis}": n
-        for name, pair in (("stride", window.strides), ("dilation", window.dilations))
-        for axis, n in zip("yx", pair, strict=True)
+def _gives_fixed_floats(node: Node) -> bool:
+    if len(node.outputs) != 1 or not node.inputs:
+        return False
+    return node.output.dtype == FLOAT32 and is_static(node.output.shape)
+
+
+def _settings(node: Node) -> list[Array]:
+    return [np.asarray(value.data) for value in node.inputs[1:]]
+
+
+@exports.only(*_BINARY_KINDS)
+def binary(net: Network, op: Binary, node: Node, x: Slot) -> Slot:
+    other = net.slot(node.inputs[1])
+    return net.write(node, _BINARY_KINDS[op], x, other)
+
+
+@exports.only(Binary.POW)
+def power(net: Network, op: Binary, node: Node, x: Slot) -> Slot | None:
+    exponent = node.inputs[1]
+    net.slot(exponent)  # its Constant layer is written, though nothing reads it
+    if exponent.number is None or exponent.number not in _POWERS:
+        return None
+    return net.activation(x, _POWERS[exponent.number])
+
+
+@exports.only(Unary.SIGMOID, Unary.TANH, Unary.RELU, Unary.ABS, Unary.SQRT)
+def activation(net: Network, op: Unary, node: Node, x: Slot) -> Slot:
+    """Arm NN's tanh is a * tanh(b * x). The others here ignore both numbers."""
+    return net.activation(x, op.mnemonic, a=1, b=1)
+
+
+@exports.only(Unary.FLOOR)
+def floor(net: Network, op: Unary, node: Node, x: Slot) -> Slot:
+    return net.write(node, "Floor", x)
+
+
+@exports.only(Unary.NEG)
+def negate(net: Network, op: Unary, node: Node, x: Slot) -> Slot:
+    return net.scale(x, -1)
+
+
+@exports.only(Unary.EXPM1)
+def expm1(net: Network, op: Unary, node: Node, x: Slot) -> Slot | None:
+    """Up to 0, ELU is expm1."""
+    if not _is_never_positive(node.inputs[0]):
+        return None
+    return net.activation(x, "elu", a=1)
+
+
+def _is_never_positive(value: Value) -> bool:
+    match value.producer:
+        case Node(op=Binary.MIN, inputs=[_, bound]):
+            return bound.data is not None and not bound.data.any()
+    return False
+
+
+@exports
+def concat(net: Network, op: ops.Concat, node: Node, x: Slot) -> Slot:
+    rank = len(shape_of(node.output))
+    axis = op.axis % rank
+    origins = []
+    corner = [0] * rank
+    for value in node.inputs:
+        origins.append({"corner": corner.copy()})
+        corner[axis] += value.tensor.sizes[axis]
+    parts = [net.slot(value) for value in node.inputs]
+    fields = {"axis": axis, "views": len(parts), "rank": rank, "origins": origins}
+    return net.write(node, "Concat", *parts, **fields)
+
+
+@exports
+def reshape(net: Network, op: ops.Reshaping, node: Node, x: Slot) -> Slot:
+    shape = shape_of(node.output)
+    if len(shape) > MOST_AXES:
+        # More axes than Arm NN allows can only be on their way to a Transpose, which regroups them.
+        return Slot(x.layer, shape)
+    return net.reshape(x, shape)
+
+
+@exports
+def transpose(net: Network, op: ops.Transpose, node: Node, x: Slot) -> Slot:
+    source = node.inputs[0].tensor.sizes
+    if len(op.perm) <= MOST_AXES:
+        return net.transpose(Slot(x.layer, source), op.perm)
+    for sizes in transposition_steps(source, op.perm):
+        x = net.transpose(net.reshape(x, sizes), SWAP_MIDDLE_AXES)
+    return Slot(x.layer, shape_of(node.output))
+
+
+@exports
+def plain_slice(net: Network, op: ops.Slice, node: Node, x: Slot) -> Slot | None:
+    shape = shape_of(node.output)
+    if len(shape) > _MOST_AXES_OF_SOME_LAYERS:
+        return None
+    spans = op.spans(node)
+    if any(span.step != 1 for span in spans):
+        return None
+    begin = [span.start for span in spans] or [0]
+    return net.write(node, "Slice", x, begin=begin, size=shape)
+
+
+@exports
+def pad(net: Network, op: ops.Pad, node: Node, x: Slot) -> Slot | None:
+    shape = shape_of(node.output)
+    amounts = op.amounts(node)
+    if amounts is None or len(shape) > _MOST_AXES_OF_SOME_LAYERS:
+        return None
+    if op.mode is not PadMode.CONSTANT:
+        net.mirror_pads.append(node.place)
+    pads = flattened(amounts)
+    fill = _fill(op, node)
+    mode = PAD_MODES.index(op.mode)
+    return net.write(node, "Pad", x, pads=pads, value=fill, mode=mode)
+
+
+def _fill(op: ops.Pad, node: Node) -> float | None:
+    if len(node.inputs) > 4:
+        return node.inputs[4].number
+    # With any other value than 0, no version mistakes a mirror pad for one that it may fold away.
+    return 0.0 if op.mode is PadMode.CONSTANT else 1.0
+
+
+@exports
+def conv(net: Network, op: ops.Conv, node: Node, x: Slot) -> Slot | None:
+    if op.window.rank != 2:
+        return None
+    weights, *bias = _settings(node)
+    kind = "Convolution2d"
+    if op.groups > 1:
+        # The rewrites have left only groups of one channel. Their weights are (multiplier, channels, kernel...).
+        kind = "DepthwiseConvolution2d"
+        by_channel = weights.reshape(op.groups, -1, *op.window.kernel)
+        weights = by_channel.swapaxes(0, 1)
+    fields = _weight_fields(weights, *bias) | _window_fields(op.window)
+    return net.write(node, kind, _unfoldable(net, x), **fields)
+
+
+@exports
+def conv_transpose(net: Network, op: ops.ConvTranspose, node: Node, x: Slot) -> Slot | None:
+    if op.window.rank != 2:
+        return None
+    weights, *bias = _settings(node)
+    weights, window = without_dilation(op, weights)
+    fields = _weight_fields(weights.swapaxes(0, 1), *bias) | _window_fields(window)
+    return net.write(node, "TransposeConvolution2d", x, **fields)
+
+
+@exports
+def pool(net: Network, op: ops.Pool, node: Node, x: Slot) -> Slot | None:
+    if op.window.rank != 2 or is_dilated(op.window):
+        return None
+    height, width = op.window.kernel
+    fields = _window_fields(op.window) | {
+        "kind": op.kind is not Pooling.MAX,  # 0 is the maximum, and 1 the average
+        "height": height,
+        "width": width,
+        "excludes_padding": op.kind is not Pooling.AVERAGE_PADDED,
     }
-    return {"top": top, "bottom": bottom, "left": left, "right": right, "layout": schema.NCHW, **per_axis}
+    return net.write(node, "Pooling2d", _unfoldable(net, x), **fields)
 
 
-def _info(shape: Sequence[int]) -> dict[str, Any]:
-    return {"shape": shape, "data_type": schema.FLOAT32_CODE}
+def _unfoldable(net: Network, x: Slot) -> Slot:
+    """Arm NN 20.08 folds a Pad into the next window, and loses its value. A layer between them prevents that."""
+    return net.scale(x, 1) if net.is_pad(x) else x
 
 
-def _constant(array: Array) -> dict[str, Any]:
-    bits = np.ascontiguousarray(array, "<f4").ravel().view("<i4")
-    return {"info": _info(array.shape), "tag": schema.INT_DATA_TAG, "data": {"numbers": bits}}
+def _weight_fields(weights: Array, bias: Array | None = None) -> Fields:
+    if bias is None:
+        return {"weights": weights, "has_bias": False}
+    return {"weights": weights, "has_bias": True, "biases": bias}
+
+
+def _window_fields(window: Window) -> Fields:
+    fields = {"layout": schema.NCHW}
+    fields["top"], fields["bottom"] = window.filled_pads[0]
+    fields["left"], fields["right"] = window.filled_pads[1]
+    fields["stride_y"], fields["stride_x"] = window.strides
+    fields["dilation_y"], fields["dilation_x"] = window.dilations
+    return fields
+
+
+@exports
+def matmul(net: Network, op: ops.MatMul, node: Node, x: Slot) -> Slot | None:
+    (weights,) = _settings(node)
+    if weights.ndim != 2:
+        return None
+    shape = shape_of(node.output)
+    rows = math.prod(shape[:-1])
+    depth, columns = weights.shape
+    if len(x.shape) != 2:
+        x = net.reshape(x, (rows, depth))
+    y = net.add("FullyConnected", [x], (rows, columns), weights=weights)
+    return y if len(shape) == 2 else net.reshape(y, shape)
+
+
+@exports
+def batch_norm(net: Network, op: ops.BatchNorm, node: Node, x: Slot) -> Slot:
+    shape = shape_of(node.output)
+    is_picture = len(shape) == 4
+    if not is_picture:
+        batch, channels, *sizes = shape
+        x = net.reshape(x, (batch, channels, math.prod(sizes), 1))
+    gamma, beta, mean, variance = _settings(node)
+    stored = {"gamma": gamma, "beta": beta, "mean": mean, "variance": variance}
+    descriptor = {"eps": op.epsilon, "layout": schema.NCHW}
+    y = net.add("BatchNormalization", [x], x.shape, **descriptor, **stored)
+    return y if is_picture else net.reshape(y, shape)
+
+
+@exports
+def lrn(net: Network, op: ops.Lrn, node: Node, x: Slot) -> Slot | None:
+    if op.size % 2 == 0 or node.output.tensor.rank != 4:
+        return None
+    fields = {
+        "size": op.size,
+        "alpha": op.alpha / op.size,  # Arm NN does not divide it by the size
+        "beta": op.beta,
+        "k": op.bias,
+        "layout": schema.NCHW,
+    }
+    return net.write(node, "Normalization", x, **fields)
+
+
+@exports
+def softmax(net: Network, op: ops.Softmax, node: Node, x: Slot) -> Slot | None:
+    """The rewrites have moved a single axis to the end."""
+    if len(op.axes) != 1 or op.log:
+        return None
+    return net.write(node, "Softmax", x, beta=1, axis=-1)
+
+
+@exports
+def reduce(net: Network, op: ops.Reduce, node: Node, x: Slot) -> Slot | None:
+    rank = len(x.shape)
+    if op.kind not in (Reduction.MEAN, Reduction.SUM) or rank > _MOST_AXES_OF_SOME_LAYERS:
+        return None
+    listed = node.inputs[1].integers if len(node.inputs) > 1 else range(rank)
+    axes = [axis % rank for axis in listed]
+    mean = x
+    if axes:
+        mean = net.write(node, "Mean", x, axes=axes, keep=op.keep_axes)
+    if op.kind is Reduction.MEAN:
+        return mean
+    count = math.prod(x.shape) / math.prod(shape_of(node.output))
+    return net.scale(mean, count)

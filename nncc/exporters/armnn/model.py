@@ -1,72 +1,70 @@
-"""Writes the flatbuffer, by the schema's tables."""
+"""Translates a graph node by node, refuses what was left over, and writes the file."""
 
 import warnings
 from pathlib import Path
-from typing import Any
 
-import flatbuffers
-import numpy as np
-
-from nncc.errors import NnccWarning, printable, refuse_layers
-from nncc.exporters.armnn.layers import Network
+from nncc.errors import NnccWarning, UnsupportedError, printable, refuse_layers
+from nncc.exporters.armnn.encoding import encoded
+from nncc.exporters.armnn.layers import MOST_AXES, translate
+from nncc.exporters.armnn.network import Fields, Network, Slot
 from nncc.exporters.armnn.rewrites import REWRITES
 from nncc.exporters.preparation import prepared, require_fixed_sizes
 from nncc.files import write_whole
-from nncc.frontends.armnn.schema import TABLES, UNIONS
-from nncc.ir.graph import Graph
+from nncc.ir.graph import Graph, Origin
+from nncc.ir.types import FLOAT32
 from nncc.passes import optimize
 
-_SCALARS = {"b": "Int8", "B": "Uint8", "i": "Int32", "I": "Uint32", "f": "Float32"}
+_STAND_IN = Slot(0, ())
+"""For the results of a refused node, so that the nodes after it can still be judged."""
 
 
 def save(graph: Graph, path: Path) -> None:
     require_fixed_sizes(graph, "Arm NN")
-    network = Network(prepared(optimize(graph), REWRITES))
-    refuse_layers(network.problems)
-    if network.mirror_pads:
-        names = ", ".join(map(str, network.mirror_pads))
-        warnings.warn(
-            printable(f"{path} needs Arm NN 21.11 or later: older versions ignore the mode of {names}"), NnccWarning, 2
-        )
-    inputs = len(graph.inputs)
-    ids = {"input_ids": range(inputs), "output_ids": range(inputs, inputs + len(graph.outputs))}
-    builder = flatbuffers.Builder()
-    builder.ForceDefaults(True)
-    builder.Finish(_table(builder, "Graph", {"layers": network.layers, "versions": {"binding_ids": 1}, **ids}), b"ARMN")
+    graph = prepared(optimize(graph), REWRITES)
+    net = _network(graph)
+    if net.mirror_pads:
+        names = ", ".join(map(str, net.mirror_pads))
+        message = f"{path} needs Arm NN 21.11 or later: older versions ignore the mode of {names}"
+        warnings.warn(printable(message), NnccWarning, stacklevel=2)
+    data = encoded(_root(graph, net))
     with write_whole(path) as file:
-        file.write(builder.Output())
+        file.write(data)
 
 
-def _table(builder: Any, kind: str, fields: dict[str, Any]) -> int:
-    slots = [(number, slot.type, fields[slot.name]) for number, slot in enumerate(TABLES[kind]) if slot.name in fields]
-    offsets = {
-        number: _child(builder, UNIONS[kind][fields["tag"]] if type == "*" else type, value)
-        for number, type, value in slots
-        if type not in (*_SCALARS, "pair")
+def _network(graph: Graph) -> Network:
+    net = Network()
+    for binding, value in enumerate(graph.inputs):
+        net.add_input(value, binding)
+    problems = []
+    for node in graph.nodes:
+        result = node.outputs[0]
+        # An output's name belongs to its Output layer.
+        net.name = f"{result.name}.value" if result in graph.outputs else result.name
+        try:
+            net.slots[result] = translate(net, node)
+        except UnsupportedError as error:
+            problems.append((node.place, str(error)))
+            net.slots |= dict.fromkeys(node.outputs, _STAND_IN)
+    refuse_layers(problems)
+    _check_interface(graph)
+    for binding, value in enumerate(graph.outputs, len(graph.inputs)):
+        net.add_output(value, binding)
+    return net
+
+
+def _check_interface(graph: Graph) -> None:
+    for value in graph.inputs + graph.outputs:
+        rank = len(value.shape or ())
+        if value.dtype != FLOAT32 or not 0 < rank <= MOST_AXES:
+            reason = f"it must be float32, with 1 to {MOST_AXES} axes"
+            refuse_layers([(Origin(value.name, "tensor"), reason)])
+
+
+def _root(graph: Graph, net: Network) -> Fields:
+    count = len(graph.inputs)
+    return {
+        "layers": net.layers,
+        "versions": {"binding_ids": 1},  # the two lists hold binding ids, not the indexes of layers
+        "input_ids": range(count),
+        "output_ids": range(count, count + len(graph.outputs)),
     }
-    builder.StartObject(len(TABLES[kind]))
-    for number, type, value in slots:
-        if type == "pair":
-            builder.Prep(4, 8)
-            builder.PrependUint32(value[1])
-            builder.PrependUint32(value[0])
-            builder.PrependStructSlot(number, builder.Offset(), 0)
-        elif type in _SCALARS:
-            getattr(builder, f"Prepend{_SCALARS[type]}Slot")(number, value, 0)
-        else:
-            builder.PrependUOffsetTRelativeSlot(number, offsets[number], 0)
-    return int(builder.EndObject())
-
-
-def _child(builder: Any, type: str, value: Any) -> int:
-    if type == "str":
-        return int(builder.CreateString(value, errors="surrogateescape"))
-    if type in TABLES:
-        return _table(builder, type, value)
-    if type[1:-1] not in TABLES:
-        return int(builder.CreateNumpyVector(np.asarray(value, f"<{type[1]}")))
-    items = [_table(builder, type[1:-1], item) for item in value]
-    builder.StartVector(4, len(items), 4)
-    for item in reversed(items):
-        builder.PrependUOffsetTRelative(item)
-    return int(builder.EndVector())

@@ -2,104 +2,158 @@
 
 from dataclasses import replace
 
-from nncc.exporters import preparation
-from nncc.exporters.preparation import has_constant_settings, numbers
+from nncc.exporters import rewrites as shared
+from nncc.exporters.preparation import has_constant_settings
 from nncc.ir import compose, ops
 from nncc.ir.graph import Node, Value
-from nncc.ir.ops import Binary, PadMode, Unary
+from nncc.ir.ops import Binary, Compare, PadMode, Unary
 from nncc.ir.padding import Window
 from nncc.passes.driver import Rewriter, rewrite
 
 
 @rewrite
 def equal_ranks(b: Rewriter, op: Binary, node: Node) -> Value | None:
+    """Binary layers broadcast only between tensors of one rank."""
     rank = b.rank(node.output)
     if all(b.rank(value) == rank for value in node.inputs):
         return None
-    return b.apply(op, *(compose.unsqueeze(b, value, *range(rank - b.rank(value))) for value in node.inputs))
+    operands = []
+    for value in node.inputs:
+        missing_axes = range(rank - b.rank(value))
+        operands.append(compose.unsqueeze(b, value, *missing_axes))
+    return b.apply(op, *operands)
 
 
 @rewrite
 def recognize_elu(b: Rewriter, op: ops.Select, node: Node) -> Value | None:
     """The only select that has a layer. It is left as max(x, 0) + alpha * expm1(min(x, 0)), which layers can do."""
-    condition, negative, x = node.inputs[0].producer, node.inputs[1].producer, node.inputs[2]
-    compared = condition.inputs if condition and condition.op is ops.Compare.LESS else ()
-    if not compared or compared[0] is not x or compared[1].tensor.contents != (0,):
+    condition, negative, x = node.inputs
+    curve, alpha = _without_factor(negative)
+    if not _tests_if_negative(condition, x) or not _is_expm1(curve, x):
         return None
-    scale = None
-    if negative and negative.op is Binary.MUL and negative.inputs[1].data is not None:
-        curve, scale = negative.inputs
-        negative = curve.producer
-    is_curve = negative and negative.op is Unary.EXPM1 and negative.inputs == (x,)
-    if not is_curve:
-        return None
-    curve = b.apply(Unary.EXPM1, b.apply(Binary.MIN, x, 0))
-    return b.add(b.apply(Unary.RELU, x), b.mul(curve, scale) if scale else curve)
+    negative = b.apply(Unary.EXPM1, b.apply(Binary.MIN, x, 0))
+    positive = b.apply(Unary.RELU, x)
+    if alpha is not None:
+        negative = b.mul(negative, alpha)
+    return b.add(positive, negative)
+
+
+def _without_factor(value: Value) -> tuple[Value, Value | None]:
+    match value.producer:
+        case Node(op=Binary.MUL, inputs=[scaled, factor]) if factor.data is not None:
+            return scaled, factor
+    return value, None
+
+
+def _tests_if_negative(condition: Value, x: Value) -> bool:
+    match condition.producer:
+        case Node(op=Compare.LESS, inputs=[tested, bound]):
+            return tested is x and bound.tensor.contents == (0,)
+    return False
+
+
+def _is_expm1(value: Value, x: Value) -> bool:
+    match value.producer:
+        case Node(op=Unary.EXPM1, inputs=[operand]):
+            return operand is x
+    return False
 
 
 @rewrite
 def two_spatial_axes(b: Rewriter, op: ops.Conv | ops.ConvTranspose | ops.Pool, node: Node) -> Value | None:
-    old = op.window
-    if old.rank != 1 or getattr(op, "output_padding", None) or getattr(op, "output_shape", None):
+    """A window along one axis becomes one of height 1."""
+    if op.window.rank != 1:
         return None
-    window = Window(
-        (1, *old.kernel), (1, *old.strides), (1, *old.dilations), old.rounding, old.padding, ((0, 0), *old.filled_pads)
+    if isinstance(op, ops.ConvTranspose) and (op.output_padding or op.output_shape):
+        return None
+    window = replace(
+        op.window,
+        kernel=(1, *op.window.kernel),
+        strides=(1, *op.window.strides),
+        dilations=(1, *op.window.dilations),
+        pads=((0, 0), *op.window.filled_pads),
     )
     lifted = [compose.unsqueeze(b, value, 2) for value in node.inputs[:2]]
-    return compose.squeeze(b, b.apply(replace(op, window=window), *lifted, *node.inputs[2:]), 2)
+    bias = node.inputs[2:]
+    y = b.apply(replace(op, window=window), *lifted, *bias)
+    return compose.squeeze(b, y, 2)
 
 
 @rewrite
 def one_group(b: Rewriter, op: ops.Conv | ops.ConvTranspose, node: Node) -> Value | None:
-    groups = op.groups
-    if groups == 1 or (isinstance(op, ops.Conv) and node.inputs[1].tensor.sizes[1] == 1):
+    """Arm NN has no groups but those of a depthwise convolution."""
+    if op.groups == 1:
         return None
-    parts = zip(
-        *(compose.split_evenly(b, value, int(index == 0), groups) for index, value in enumerate(node.inputs)),
-        strict=True,
-    )
-    return b.apply(ops.Concat(1), *(b.apply(replace(op, groups=1), *operands) for operands in parts))
+    x, weights, *bias = node.inputs
+    if isinstance(op, ops.Conv) and weights.tensor.sizes[1] == 1:
+        return None
+    parts = [compose.split_evenly(b, x, 1, op.groups)]
+    for parameter in (weights, *bias):
+        parts.append(compose.split_evenly(b, parameter, 0, op.groups))
+    ungrouped = replace(op, groups=1)
+    groups = zip(*parts, strict=True)
+    results = [b.apply(ungrouped, *operands) for operands in groups]
+    return b.apply(ops.Concat(1), *results)
 
 
 @rewrite
 def softmax_on_last_axis(b: Rewriter, op: ops.Softmax, node: Node) -> Value | None:
-    (x,), axes = node.inputs, op.axes
-    if len(axes) != 1 or axes[0] in (-1, b.rank(x) - 1):
+    """Arm NN 20.08 takes the last axis, whichever is named."""
+    if len(op.axes) != 1:
         return None
-    return compose.move_axis(b, b.apply(replace(op, axes=(-1,)), compose.move_axis(b, x, axes[0], -1)), -1, axes[0])
+    (x,) = node.inputs
+    (axis,) = op.axes
+    if axis in (-1, b.rank(x) - 1):
+        return None
+    moved = compose.move_axis(b, x, axis, -1)
+    y = b.apply(replace(op, axes=(-1,)), moved)
+    return compose.move_axis(b, y, -1, axis)
 
 
 @rewrite
 def maximum_by_pooling(b: Rewriter, op: ops.Reduce, node: Node) -> Value | None:
     x, *axes = node.inputs
-    if op != ops.Reduce(ops.Reduction.MAX, True) or b.rank(x) != 4 or [v.tensor.contents for v in axes] != [(2, 3)]:
+    if op.kind is not ops.Reduction.MAX or not op.keep_axes:
         return None
-    return b.apply(ops.Pool(ops.Pooling.MAX, Window(x.tensor.sizes[2:])), x)
+    listed = axes[0].tensor.contents if axes else None
+    if b.rank(x) != 4 or listed != (2, 3):
+        return None
+    whole_picture = Window(x.tensor.sizes[2:])
+    return b.apply(ops.Pool(ops.Pooling.MAX, whole_picture), x)
 
 
 @rewrite
 def pad_by_joining(b: Rewriter, op: ops.Pad, node: Node) -> Value | None:
-    """Repeated edges, wrapping, and any pad of five axes."""
-    x, mode = node.inputs[0], op.mode
-    if not has_constant_settings(node):
+    """Repeated edges and wrapping, which Arm NN lacks, and a constant pad of five axes, which 20.08 gets wrong."""
+    x, *settings = node.inputs
+    if not has_constant_settings(node) or op.mode in (PadMode.REFLECT, PadMode.SYMMETRIC):
         return None
-    axes, befores, afters = map(numbers, node.inputs[1:4])
-    if mode not in (PadMode.EDGE, PadMode.WRAP) and not (mode is PadMode.CONSTANT and b.rank(x) == 5):
+    if op.mode is PadMode.CONSTANT and b.rank(x) != 5:
         return None
+    axes, befores, afters = (value.integers for value in settings[:3])
+    fill = settings[3] if len(settings) > 3 else None
     for axis, before, after in zip(axes, befores, afters, strict=True):
-        sizes = x.tensor.sizes
-
-        def cell(index: int, x: Value = x, axis: int = axis, size: int = sizes[axis]) -> Value:
-            index = index % size if mode is PadMode.WRAP else min(max(index, 0), size - 1)
-            taken = compose.take(b, x, axis, index, index + 1)
-            fill = node.inputs[4] if len(node.inputs) > 4 else b.constant(0, x.dtype)
-            return b.apply(ops.Broadcast(), fill, taken.tensor.sizes) if mode is PadMode.CONSTANT else taken
-
         if before or after:
-            x = b.apply(
-                ops.Concat(axis), *map(cell, range(-before, 0)), x, *map(cell, range(sizes[axis], sizes[axis] + after))
-            )
+            size = x.tensor.sizes[axis]
+            leading = _border(b, op, x, axis, range(-before, 0), fill)
+            trailing = _border(b, op, x, axis, range(size, size + after), fill)
+            x = b.apply(ops.Concat(axis), *leading, x, *trailing)
     return x
+
+
+def _border(b: Rewriter, op: ops.Pad, x: Value, axis: int, places: range, fill: Value | None) -> list[Value]:
+    """One slice for each place beyond the ends of the axis."""
+    size = x.tensor.sizes[axis]
+    slices = []
+    for place in places:
+        nearest = 0 if place < 0 else size - 1
+        index = place % size if op.mode is PadMode.WRAP else nearest
+        piece = compose.take(b, x, axis, index, index + 1)
+        number = fill or b.constant(0, x.dtype)
+        if op.mode is PadMode.CONSTANT:
+            piece = b.apply(ops.Broadcast(), number, piece.tensor.sizes)
+        slices.append(piece)
+    return slices
 
 
 REWRITES = (
@@ -109,7 +163,7 @@ REWRITES = (
     one_group,
     softmax_on_last_axis,
     maximum_by_pooling,
-    preparation.crop_by_slicing,
+    shared.crop_by_slicing,
     pad_by_joining,
-    preparation.round_pool_down,
+    shared.round_pool_down,
 )
