@@ -72,3 +72,10 @@ def test_mirror_pads_keep_their_mode_and_name_the_version_they_need(tmp_path, mo
     with pytest.warns(nncc.NnccWarning, match=r"needs Arm NN 21\.11"):
         assert nncc.convert(graph, tmp_path / "net.armnn") == 0
     assert f"mode={mode}" in str(nncc.load(tmp_path / "net.armnn"))
+
+
+@pytest.mark.parametrize("layer", ["reduce %e, %a kind=mean", "slice %e, %a, %n, %a"])
+def test_layers_after_a_refused_one_do_not_hide_the_refusal(tmp_path, layer):
+    graph = graph_of(f"{HEAD}%e = erf %x\n%y = {layer}\nreturn %y")
+    with pytest.raises(nncc.UnsupportedError, match="no layer that computes erf"):
+        nncc.save(graph, tmp_path / "net.armnn")

@@ -14,8 +14,8 @@ from nncc.ir.graph import Graph, Origin
 from nncc.ir.types import FLOAT32
 from nncc.passes import optimize
 
-_STAND_IN = Slot(0, ())
-"""For the results of a refused node, so that the nodes after it can still be judged."""
+_STAND_IN = Slot(0, (1,))
+"""For the results of a refused node, so that the nodes after it can still be judged. A slot has at least one axis."""
 
 
 def save(graph: Graph, path: Path) -> None:
