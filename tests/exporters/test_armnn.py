@@ -79,3 +79,16 @@ def test_layers_after_a_refused_one_do_not_hide_the_refusal(tmp_path, layer):
     graph = graph_of(f"{HEAD}%e = erf %x\n%y = {layer}\nreturn %y")
     with pytest.raises(nncc.UnsupportedError, match="no layer that computes erf"):
         nncc.save(graph, tmp_path / "net.armnn")
+
+
+def test_a_concat_of_six_axes_is_refused(tmp_path):
+    graph = graph_of(f"""{HEAD}
+        %six = constant [1,2,2,7,3,2] : i64[6]
+        %two = constant [1,-1] : i64[2]
+        %r = reshape %x, %six
+        %c = concat %r, %r axis=5
+        %y = reshape %c, %two
+        return %y
+    """)
+    with pytest.raises(nncc.UnsupportedError, match="at most 5 axes"):
+        nncc.save(graph, tmp_path / "net.armnn")

@@ -40,7 +40,7 @@ def translate(net: Network, node: Node) -> Slot:
         raise UnsupportedError("Arm NN has no such layer with weights or settings that are computed")
     x = net.slot(node.inputs[0])
     rank = max(len(x.shape), len(shape_of(node.output)))
-    if rank > MOST_AXES and not isinstance(op, ops.Reshaping | ops.Transpose | ops.Concat):
+    if rank > MOST_AXES and not isinstance(op, ops.Reshaping | ops.Transpose):
         raise UnsupportedError(f"Arm NN's tensors have at most {MOST_AXES} axes")
     rule = exports.find(op)
     y = rule(net, op, node, x) if rule else None
