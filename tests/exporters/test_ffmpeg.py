@@ -66,3 +66,21 @@ def test_the_headerless_2018_layout_clamps_its_border(tmp_path):
     (tmp_path / "old.model").write_bytes(struct.pack("<6i10f", 1, 1, 3, 1, 1, 3, 1, *[0] * 8, 0.5))
     result = nncc.compile(tmp_path / "old.model").run({"x": np.float32([[1, 2], [3, 4]]).reshape(1, 2, 2, 1)})
     assert result["y"].ravel().tolist() == [1.5] * 4
+
+
+def test_two_shuffles_of_one_convolution_leave_each_other_alone(tmp_path):
+    graph = graph_of("""
+        %x = input : f32[1,1,9,11]
+        %w = constant : f32[4,1,1,1]
+        %blocks = constant [1,1,2,2,9,11] : i64[6]
+        %picture = constant [1,1,18,22] : i64[4]
+        %c = conv %x, %w kernel=[1,1]
+        %r = reshape %c, %blocks
+        %rows_first = transpose %r perm=[0,1,4,2,5,3]
+        %columns_first = transpose %r perm=[0,1,4,3,5,2]
+        %p = reshape %rows_first, %picture
+        %q = reshape %columns_first, %picture
+        %y = sub %p, %q
+        return %y
+    """)
+    assert_ffmpeg_agrees(graph, tmp_path / "net.model")

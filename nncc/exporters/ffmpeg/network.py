@@ -47,7 +47,7 @@ class Network:
         self.layers: list[Layer] = []
         self.stored: dict[Value, Stored] = {}
         self.shuffled: dict[Value, Shuffled] = {}
-        self.shared = {INPUT}
+        self._shared = {INPUT}
         """The operands that a reader may not change to suit itself."""
 
     def add(self, kind: Kind, sources: Sequence[int | float], *fields: int, arrays: Sequence[Array] = ()) -> int:
@@ -74,9 +74,16 @@ class Network:
         weights = matrix[:, np.newaxis, np.newaxis]
         return self.convolve(operand, weights, bias)
 
+    def share(self, value: Value) -> None:
+        """Notes that a value has several readers. In a chain, they all read the operand of its root."""
+        if value in self.shuffled:
+            value = self.shuffled[value].root
+        if value in self.stored:
+            self._shared.add(self.stored[value].operand)
+
     def private_conv(self, operand: int) -> Layer | None:
         """The convolution that gives this operand, if it has one reader, which may therefore change it."""
-        if operand in self.shared:
+        if operand in self._shared:
             return None
         layer = self.layers[operand - 1]
         return layer if layer.kind is Kind.CONV else None

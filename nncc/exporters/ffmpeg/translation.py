@@ -43,11 +43,10 @@ class Translation:
             y = rearrange(self.net, node.op, node)
         else:
             y = self._compute(node)
-        if y is None:
-            return
-        self.net.stored[node.output] = y
+        if y is not None:
+            self.net.stored[node.output] = y
         if self._uses[node.output] > 1:
-            self.net.shared.add(y.operand)
+            self.net.share(node.output)
 
     def _compute(self, node: Node) -> Stored:
         computed = (value for value in node.inputs if value.data is None)
