@@ -84,3 +84,16 @@ def test_two_shuffles_of_one_convolution_leave_each_other_alone(tmp_path):
         return %y
     """)
     assert_ffmpeg_agrees(graph, tmp_path / "net.model")
+
+
+def test_a_reshape_to_sizes_from_the_data_is_refused(tmp_path):
+    graph = graph_of("""
+        %x = input : f32[1,1,1,4]
+        %axes = constant [0,1,2] : i64[3]
+        %k = cast %x to=i64
+        %sizes = reduce %k, %axes kind=max
+        %y = reshape %x, %sizes
+        return %y
+    """)
+    with pytest.raises(nncc.UnsupportedError, match="only by depth-to-space"):
+        nncc.save(graph, tmp_path / "net.model")

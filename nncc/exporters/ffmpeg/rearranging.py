@@ -12,21 +12,26 @@ from nncc.errors import UnsupportedError
 from nncc.exporters.ffmpeg.network import CHANNELS_FIRST, CHANNELS_LAST, Network, Shuffled, Stored
 from nncc.frontends.ffmpeg.schema import Kind
 from nncc.ir import ops
+from nncc.ir.dims import is_static
 from nncc.ir.graph import Node
 from nncc.ir.types import Array
+
+_ONLY_DEPTH_TO_SPACE = "FFmpeg can rearrange a picture only by depth-to-space"
 
 
 def rearrange(net: Network, op: ops.Reshaping | ops.Transpose, node: Node) -> Stored | None:
     """None in the middle of a chain, which ends at the first result that has four axes."""
     source = node.inputs[0]
-    shape = node.output.tensor.sizes
+    shape = node.output.shape
+    if not is_static(source.shape) or not is_static(shape):
+        raise UnsupportedError(_ONLY_DEPTH_TO_SPACE)
     x = net.stored.get(source)
     if x and isinstance(op, ops.Identity):
         return x
     if x and isinstance(op, ops.Transpose):
         layout = tuple(op.perm.index(axis) for axis in x.layout)
         return Stored(x.operand, layout, x.clamped)
-    chain = net.shuffled.get(source) or Shuffled(source, _numbered(source.tensor.sizes))
+    chain = net.shuffled.get(source) or Shuffled(source, _numbered(source.shape))
     if isinstance(op, ops.Transpose):
         chain = Shuffled(chain.root, chain.cells.transpose(op.perm))
     else:
@@ -44,7 +49,8 @@ def _numbered(shape: Sequence[int]) -> Array:
 def _depth_to_space(net: Network, chain: Shuffled) -> Stored:
     root = chain.root.tensor
     x = net.stored.get(chain.root)
-    if x and not x.clamped and root.rank == len(x.layout) == 4:
+    is_picture = root.rank == 4 and chain.cells.size > 0
+    if x and not x.clamped and is_picture:
         before = _numbered(root.sizes).transpose(x.layout)
         for layout in (CHANNELS_FIRST, CHANNELS_LAST):
             after = chain.cells.transpose(layout)
@@ -53,7 +59,7 @@ def _depth_to_space(net: Network, chain: Shuffled) -> Stored:
             if order is not None:
                 reordered = _reorder_channels(net, x.operand, order)
                 return Stored(net.add(Kind.DEPTH_TO_SPACE, [reordered], block), layout)
-    raise UnsupportedError("FFmpeg can rearrange a picture only by depth-to-space")
+    raise UnsupportedError(_ONLY_DEPTH_TO_SPACE)
 
 
 def _channel_order(before: Array, after: Array, block: int) -> Array | None:
