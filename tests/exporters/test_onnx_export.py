@@ -65,3 +65,9 @@ def test_a_file_that_computes_something_else_does_not_replace_the_old_one(tmp_pa
     with pytest.raises(nncc.NnccError, match='output "y" differs'):
         nncc.convert(graph_of(CLASSIFIER), tmp_path / "net.onnx")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(("dtype", "opset"), [("i32", 19), ("f32", 28), ("bf16", 28)])
+def test_a_modulo_of_floats_asks_for_the_opset_that_has_it(tmp_path, dtype, opset):
+    graph = graph_of(f"%x = input : {dtype}[3]\n%z = input : {dtype}[3]\n%y = mod %x, %z\nreturn %y")
+    assert exported(graph, tmp_path).opset_import[0].version == opset

@@ -79,7 +79,7 @@ def shift(w: Writer, op: Binary, node: Node) -> None:
 
 @exports.only(Binary.MOD)
 def modulo(w: Writer, op: Binary, node: Node) -> None:
-    if node.output.dtype.kind == "f":
+    if kind_of(node.output.dtype) == "f":
         w.require_opset(28)
     w.write("Mod", *node.inputs)
 
