@@ -71,3 +71,20 @@ def test_a_file_that_computes_something_else_does_not_replace_the_old_one(tmp_pa
 def test_a_modulo_of_floats_asks_for_the_opset_that_has_it(tmp_path, dtype, opset):
     graph = graph_of(f"%x = input : {dtype}[3]\n%z = input : {dtype}[3]\n%y = mod %x, %z\nreturn %y")
     assert exported(graph, tmp_path).opset_import[0].version == opset
+
+
+@pytest.mark.parametrize(
+    ("sizes", "slope_sizes", "is_kept"),
+    [
+        ("n,3,h", "3,1", True),
+        ("2,3", "c", True),
+        ("2,1", "3", False),
+        ("3", "1,3", False),
+        ("?", "?", False),
+        ("n", "n", False),
+    ],
+)
+def test_prelu_is_kept_only_where_the_slope_cannot_stretch_the_input(tmp_path, sizes, slope_sizes, is_kept):
+    graph = graph_of(f"%x = input : f32[{sizes}]\n%s = input : f32[{slope_sizes}]\n%y = prelu %x, %s\nreturn %y")
+    kinds = [node.op_type for node in exported(graph, tmp_path).graph.node]
+    assert ("PRelu" in kinds) == is_kept

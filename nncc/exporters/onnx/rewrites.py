@@ -5,7 +5,7 @@ from dataclasses import replace
 from nncc.exporters import rewrites as shared
 from nncc.exporters.geometry import is_dilated
 from nncc.ir import compose, ops
-from nncc.ir.dims import is_static
+from nncc.ir.dims import Shape
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Binary, PadMode, Pooling, Unary
 from nncc.ir.padding import Padding, Window
@@ -113,14 +113,23 @@ def resize_all_axes(b: Rewriter, op: ops.Resize, node: Node) -> Value | None:
 def prelu_by_selecting(b: Rewriter, op: Binary, node: Node) -> Value | None:
     """ONNX's PRelu broadcasts the slope to the input, but not the input to the slope."""
     x, slope = node.inputs
-    if op is not Binary.PRELU or (x.shape is not None and x.shape == node.output.shape) or slope.shape == ():
+    if op is not Binary.PRELU or _never_stretches(slope.shape, x.shape):
         return None
-    if is_static(slope.shape) and x.shape and len(slope.shape) <= len(x.shape):
-        pairs = zip(reversed(slope.shape), reversed(x.shape), strict=False)
-        if all(size in (1, other) for size, other in pairs):
-            return None
     is_negative = compose.less(b, x, 0)
     return compose.where(b, is_negative, b.mul(x, slope), x)
+
+
+def _never_stretches(slope: Shape | None, x: Shape | None) -> bool:
+    """Whatever the free sizes turn out to be: any of them may be 1, even where it looks equal to the slope's."""
+    if slope == ():
+        return True
+    if slope is None or x is None or len(slope) > len(x):
+        return False
+    for slope_size, size in zip(reversed(slope), reversed(x), strict=False):
+        may_be_one = not isinstance(size, int) or size == 1
+        if may_be_one and slope_size != 1:
+            return False
+    return True
 
 
 @rewrite
