@@ -46,3 +46,12 @@ def test_a_missing_extra_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "coremltools", None)
     with pytest.raises(nncc.UnsupportedError, match=r"nncc\[coreml\]"):
         nncc.save(graph_of(CLASSIFIER), tmp_path / "net.mlpackage")
+
+
+def test_a_product_with_a_vector(tmp_path):
+    module("coremltools")
+    graph = graph_of("%x = input : f32[2,5,3]\n%v = constant : f32[3]\n%y = mat_mul %x, %v\nreturn %y")
+    feeds = sample_inputs(graph)
+    nncc.save(graph, tmp_path / "net.mlpackage")
+    (y,) = evaluate_package(tmp_path / "net.mlpackage", feeds.values())
+    assert_close({"y": y}, reference(graph, feeds))

@@ -66,11 +66,22 @@ def log_of_softmax(b: Rewriter, op: ops.Softmax, node: Node) -> Value | None:
     return compose.softmax(b, op, node.inputs[0]) if op.log else None
 
 
+@rewrite
+def vector_as_column(b: Rewriter, op: ops.MatMul, node: Node) -> Value | None:
+    """coremltools cannot infer the type of a product with a vector on the right."""
+    x, y = node.inputs
+    if y.tensor.rank != 1:
+        return None
+    column = compose.unsqueeze(b, y, -1)
+    return compose.squeeze(b, b.apply(op, x, column), -1)
+
+
 REWRITES = (
     shared.crop_by_slicing,
     compose_pad,
     resize_by_gathering,
     log_of_softmax,
+    vector_as_column,
     shared.round_pool_down,
     shared.softmax_over_one_axis,
     shared.spell_out_near_zero_forms,
