@@ -51,6 +51,8 @@ def test_espcn_runs_in_ffmpeg(tmp_path):
         "%k = constant : f32[1,1,3,3]\n%p = pad %x, %a, %n, %n mode=edge\n%y = conv %p, %k kernel=[3,3]",
         "%p = pad %x, %a, %n, %a mode=symmetric\n%y = pool %p kind=average kernel=[3,3] strides=[2,2] padding=same",
         "%c = conv %x, %w kernel=[2,2] padding=same\n%s = constant [0.1] : f32[]\n%r = prelu %c, %s\n%y = sub %r, %c",
+        "%c = conv %x, %w kernel=[2,2] padding=same\n%s = constant [0.1] : f32[]\n%y = prelu %c, %s",
+        "%c = conv %x, %w kernel=[2,2] padding=same\n%s = sigmoid %c\n%m = neg %s\n%y = sigmoid %m",
     ],
 )
 def test_layers_run_in_ffmpeg(tmp_path, layers):
