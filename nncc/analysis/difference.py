@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nncc.analysis.pairing import Culprit, Pairing, Run, largest_error, wrong_elements
-from nncc.analysis.samples import aligned, fitted, magnitude
+from nncc.analysis.pairing import Culprit, Pairing, Run, wrong_elements
+from nncc.analysis.samples import aligned, fitted, largest_error, magnitude
 from nncc.errors import printable, quoted
 from nncc.ir import ops
 from nncc.ir.dims import ceil_div, describe

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nncc.analysis.layers import Layer, layers_of
-from nncc.analysis.samples import aligned, errors, magnitude
+from nncc.analysis.samples import aligned, errors, largest_error, magnitude
 from nncc.ir.graph import Graph, Value
 from nncc.ir.types import Array, Type
 from nncc.passes.shape_inference import retype
@@ -189,14 +189,6 @@ def _agree(a: Array, b: Array, tolerance: float) -> bool:
 
 def _allowed_error(array: Array, tolerance: float) -> float:
     return tolerance * max(magnitude(array), _LEAST_MAGNITUDE)
-
-
-def largest_error(a: Array, b: Array) -> float:
-    """Infinite if no layout gives `b` the shape of `a`."""
-    moved = aligned(a, b)
-    if moved is None:
-        return np.inf
-    return float(errors(a, moved).max(initial=0))
 
 
 def wrong_elements(a: Array, b: Array, tolerance: float) -> Array:

@@ -119,3 +119,11 @@ def aligned(a: Array, b: Array) -> Array | None:
         return fitting[0]
     # One infinite error must not hide which layout has fewer of them.
     return min(fitting, key=lambda moved: np.minimum(errors(a, moved), 1e30).sum(), default=None)
+
+
+def largest_error(a: Array, b: Array) -> float:
+    """Infinite if no layout gives `b` the shape of `a`."""
+    moved = aligned(a, b)
+    if moved is None:
+        return np.inf
+    return float(errors(a, moved).max(initial=0))

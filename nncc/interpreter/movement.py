@@ -4,6 +4,7 @@ import numpy as np
 
 from nncc.interpreter.rules import computes, integers, result_shape
 from nncc.ir.ops import Broadcast, Concat, Pad, PadMode, Slice, Tile, Transpose
+from nncc.ir.slicing import slice_indices
 from nncc.ir.types import Array
 
 
@@ -23,7 +24,7 @@ def strided_slice(op: Slice, x: Array, axes: Array, starts: Array, ends: Array, 
     index = [slice(None)] * x.ndim
     bounds = zip(integers(starts), integers(ends), strides, strict=True)
     for axis, (start, end, step) in zip(integers(axes), bounds, strict=True):
-        cells = op.indices(x.shape[axis], start, end, step)
+        cells = slice_indices(x.shape[axis], start, end, step)
         index[axis] = _as_slice(cells)
     return x[tuple(index)]
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nncc import passes
-from nncc.analysis.pairing import largest_error
-from nncc.analysis.samples import fitted, magnitude, sample_inputs
+from nncc.analysis.samples import fitted, largest_error, magnitude, sample_inputs
 from nncc.api import FilePath, Source, as_path, load, save
 from nncc.errors import NnccError, NnccWarning, quoted
 from nncc.exporters import check_suffix

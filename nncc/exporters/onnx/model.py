@@ -56,7 +56,8 @@ def _model(graph: Graph) -> onnx.ModelProto:
 def _declared(name: str, value: Value) -> onnx.ValueInfoProto:
     proto = type_proto(value.type)
     for axis, size in enumerate(value.shape or ()):
-        if isinstance(size, Symbol):
+        # Runtimes trust these, so a formula that only usually holds is left out. A name is the model's own claim.
+        if isinstance(size, Symbol) and (size.is_exact or size.name):
             proto.tensor_type.shape.dim[axis].dim_param = legal(str(size))
     return helper.make_value_info(name, proto)
 
@@ -89,7 +90,6 @@ def _write_loop(w: Writer, op: ops.Loop, node: Node) -> None:
 
 def _subgraph(outer: Writer, graph: Graph, captured: Sequence[Value]) -> onnx.GraphProto:
     """The IR passes `captured` as the graph's last inputs. In ONNX, a subgraph reads them by their outer names."""
-    graph = prepared(graph, REWRITES)
     own_count = len(graph.inputs) - len(captured)
     own_inputs = graph.inputs[:own_count]
     w = Writer(outer)

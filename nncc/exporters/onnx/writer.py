@@ -8,8 +8,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nncc.frontends.onnx.tensors import ELEMENT_CODES
-from nncc.ir.builder import Builder
 from nncc.ir.graph import Node, Origin, Value
+from nncc.ir.names import Names
 from nncc.ir.types import INT64, Array, DType
 
 _BASE_OPSET = 19
@@ -34,8 +34,8 @@ class Writer:
         # These are used on the root alone.
         self.opset = _BASE_OPSET
         self.problems: list[tuple[Origin, str]] = []
-        self._value_names = Builder()
-        self._node_names = Builder()
+        self._value_names = Names()
+        self._node_names = Names()
 
     def begin(self, node: Node) -> None:
         """The steps that follow are for this node."""
@@ -46,7 +46,7 @@ class Writer:
         self.root.opset = max(self.root.opset, version)
 
     def fresh(self, stem: str = "") -> str:
-        return self.root._value_names.fresh_name(legal(stem or f"{self.layer.name}.step"))
+        return self.root._value_names.fresh(legal(stem or f"{self.layer.name}.step"))
 
     def name(self, value: Value) -> str:
         if value not in self.names:
@@ -72,7 +72,7 @@ class Writer:
     def add(self, kind: str, *operands: Operand, outputs: Sequence[str] = (), **attributes: Any) -> str:
         """Adds a step, and gives the name of its first output. An attribute that is None is left out."""
         outputs = outputs or [self.fresh()]
-        name = self.root._node_names.fresh_name(legal(self.layer.name))
+        name = self.root._node_names.fresh(legal(self.layer.name or "t"))
         inputs = [self.operand(operand) for operand in operands]
         self.nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs[0]

@@ -92,8 +92,6 @@ class Slice(Op):
             spans[axis] = slice_indices(sizes[axis], start, end, step)
         return spans
 
-    indices = staticmethod(slice_indices)
-
 
 class PadMode(enum.Enum):
     CONSTANT = "constant"  # v v | a b c | v v

@@ -5,6 +5,7 @@ import numpy as np
 from nncc.ir import ops
 from nncc.ir.graph import Node
 from nncc.ir.ops import PadMode
+from nncc.ir.slicing import slice_indices
 from nncc.ir.types import FLOAT32
 from nncc.native.lowering import maps
 from nncc.native.lowering.placement import Placement, concat_parts, interior, reshaped_order
@@ -25,7 +26,7 @@ def move(schedule: Schedule, placement: Placement, node: Node) -> View:
         case ops.Slice():
             axes, starts, ends, *steps = map(integers, node.inputs[1:])
             for axis, *bounds in zip(axes, starts, ends, steps[0] if steps else [1] * len(axes), strict=True):
-                x = x.sliced(axis, ops.Slice.indices(x.shape[axis], *bounds))
+                x = x.sliced(axis, slice_indices(x.shape[axis], *bounds))
             return x
         case ops.Concat():
             sources = list(map(placement.view, node.inputs))
