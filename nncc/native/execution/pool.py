@@ -8,10 +8,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from nncc.native.compiler import MOST_THREADS
 from nncc.native.execution import dispatch
 from nncc.native.execution.loader import load
 from nncc.native.execution.memory import Arena
+from nncc.native.execution.processors import MOST_THREADS
 from nncc.native.target import host
 
 

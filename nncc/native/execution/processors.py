@@ -5,7 +5,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-CGROUP_ROOT, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+MOST_THREADS = 64
+"""The pool's shared state is made once, with a ticket for each of this many threads."""
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def usable_processors() -> int:
