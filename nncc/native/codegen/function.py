@@ -6,23 +6,23 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from nncc.native.codegen.values import WORD, Pointer, Value
+from nncc.native.codegen.values import WORD, CodeValue, Pointer
 from nncc.native.target import Target
 
 
 class Variable:
     """A value that loops may change. LLVM keeps it in a register."""
 
-    def __init__(self, initial: Value) -> None:
+    def __init__(self, initial: CodeValue) -> None:
         self._slot = initial.f.stack(initial.type, 1)
         self.value = initial
 
     @property
-    def value(self) -> Value:
+    def value(self) -> CodeValue:
         return self._slot[0]
 
     @value.setter
-    def value(self, value: Value) -> None:
+    def value(self, value: CodeValue) -> None:
         self._slot[0] = value
 
 
@@ -44,8 +44,8 @@ class Function:
         head = f'define {linkage} {self._result} @"{self.name}"({parameters}) {attributes} {{'
         return "\n".join([head, *self._entry, *self._body, ending, "}"])
 
-    def parameter(self, name: str) -> Value:
-        return Value(self, self._parameters[name], f"%{name}")
+    def parameter(self, name: str) -> CodeValue:
+        return CodeValue(self, self._parameters[name], f"%{name}")
 
     def pointer(self, name: str, element: str = WORD) -> Pointer:
         return Pointer(self, element, f"%{name}")
@@ -53,33 +53,33 @@ class Function:
     def statement(self, text: str) -> None:
         self._body.append(text)
 
-    def instruction(self, type: str, text: str) -> Value:
+    def instruction(self, type: str, text: str) -> CodeValue:
         name = f"%v{next(self._numbers)}"
         self._body.append(f"{name} = {text}")
-        return Value(self, type, name)
+        return CodeValue(self, type, name)
 
-    def call(self, result: str, callee: str | Value, *arguments: Value | Pointer) -> Value:
+    def call(self, result: str, callee: str | CodeValue, *arguments: CodeValue | Pointer) -> CodeValue:
         if isinstance(callee, str) and callee.startswith("llvm."):
-            types = (argument.type if isinstance(argument, Value) else "ptr" for argument in arguments)
+            types = (argument.type if isinstance(argument, CodeValue) else "ptr" for argument in arguments)
             self.declarations.add(f"declare {result} @{callee}({', '.join(types)})")
         name = f'@"{callee}"' if isinstance(callee, str) else callee.name
         text = f"call {result} {name}({', '.join(map(str, arguments))})"
         if result != "void":
             return self.instruction(result, text)
         self.statement(text)
-        return Value(self, result, "")
+        return CodeValue(self, result, "")
 
-    def word(self, number: Value | int) -> Value:
-        return number if isinstance(number, Value) else Value(self, WORD, str(number))
+    def word(self, number: CodeValue | int) -> CodeValue:
+        return number if isinstance(number, CodeValue) else CodeValue(self, WORD, str(number))
 
-    def floats(self, number: float) -> Value:
-        return Value(self, self.vector, "").like(number)
+    def floats(self, number: float) -> CodeValue:
+        return CodeValue(self, self.vector, "").like(number)
 
-    def splat(self, scalar: Value) -> Value:
+    def splat(self, scalar: CodeValue) -> CodeValue:
         type = f"<{self.lanes} x {scalar.type}>"
         return self.shuffle(self.instruction(type, f"insertelement {type} poison, {scalar}, i32 0"), [0] * self.lanes)
 
-    def shuffle(self, vector: Value, lanes: Sequence[int], other: Value | None = None) -> Value:
+    def shuffle(self, vector: CodeValue, lanes: Sequence[int], other: CodeValue | None = None) -> CodeValue:
         """Lanes beyond the first vector's are the other's, or zeros."""
         listed = ", ".join(f"i32 {lane}" for lane in lanes)
         second = f"{vector.type} zeroinitializer" if other is None else other
@@ -92,7 +92,9 @@ class Function:
         self._entry.append(f"{name} = alloca {element}, i32 {count}" + (", align 64" if count > 1 else ""))
         return Pointer(self, element, name)
 
-    def range(self, start: Value | int, stop: Value | int | None = None, step: Value | int = 1) -> Iterator[Value]:
+    def range(
+        self, start: CodeValue | int, stop: CodeValue | int | None = None, step: CodeValue | int = 1
+    ) -> Iterator[CodeValue]:
         start, stop = (0, start) if stop is None else (start, stop)
         counter = Variable(self.word(start))
         with self.when(counter.value < stop):
@@ -104,19 +106,19 @@ class Function:
 
     def repeat(self) -> Iterator[Variable]:
         """Runs its body, and again for as long as the body leaves the variable true."""
-        again, (top, end) = Variable(Value(self, "i1", "true")), self._labels()
+        again, (top, end) = Variable(CodeValue(self, "i1", "true")), self._labels()
         self._body += [f"br label %{top}", f"{top}:"]
         yield again
         self._body += [f"br {again.value}, label %{top}, label %{end}", f"{end}:"]
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: CodeValue) -> Iterator[None]:
         body, end = self._labels()
         self._body += [f"br {condition}, label %{body}, label %{end}", f"{body}:"]
         yield
         self._body += [f"br label %{end}", f"{end}:"]
 
-    def cases(self, condition: Value) -> Iterator[bool]:
+    def cases(self, condition: CodeValue) -> Iterator[bool]:
         """Generates its body twice: for where the condition holds, and for where it does not."""
         (first, second), (end, _) = self._labels(), self._labels()
         self.statement(f"br {condition}, label %{first}, label %{second}")
@@ -126,7 +128,7 @@ class Function:
             self.statement(f"br label %{end}")
         self.statement(f"{end}:")
 
-    def leave(self, result: Value | None = None) -> None:
+    def leave(self, result: CodeValue | None = None) -> None:
         self._body += ["ret void" if result is None else f"ret {result}", f"{self._labels()[0]}:"]
 
     def _labels(self) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from nncc.native.codegen.function import Function
-from nncc.native.codegen.values import Pointer, Value
+from nncc.native.codegen.values import CodeValue, Pointer
 from nncc.native.target import Target
 from nncc.native.views import Address
 
@@ -17,7 +17,7 @@ class Kernel(abc.ABC):
     """A frozen dataclass of what is built into the code. Extents are arguments, so equal layers share it."""
 
     @abc.abstractmethod
-    def emit(self, f: Function, item: Value) -> None:
+    def emit(self, f: Function, item: CodeValue) -> None:
         """Generates the code for one work item."""
 
     def function(self, name: str, target: Target) -> Function:

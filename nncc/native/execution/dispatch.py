@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nncc.native.codegen.function import Function, Variable
-from nncc.native.codegen.values import WORD, Pointer, Value
+from nncc.native.codegen.values import WORD, CodeValue, Pointer
 from nncc.native.target import Target
 
 # The words of a job, which the caller owns. Its table of base addresses follows them.
@@ -72,7 +72,7 @@ class Worker:
         return f
 
 
-def _share(f: Function, pool: Pointer, step: Pointer, items: Value, threads: Value) -> None:
+def _share(f: Function, pool: Pointer, step: Pointer, items: CodeValue, threads: CodeValue) -> None:
     _store(pool + STEP, _number(step))
     _store(pool + DONE, f.word(0))
     for thread in f.range(threads):
@@ -85,7 +85,7 @@ def _share(f: Function, pool: Pointer, step: Pointer, items: Value, threads: Val
             _pause(f)
 
 
-def _work(f: Function, pool: Pointer, thread: Value, threads: Value) -> None:
+def _work(f: Function, pool: Pointer, thread: CodeValue, threads: CodeValue) -> None:
     done = Variable(f.word(0))
     for turn in f.range(threads):
         for item in _claims(f, pool + (divmod(thread + turn, threads)[1] * LINE + TICKETS), thread, turn.equals(0)):
@@ -95,7 +95,7 @@ def _work(f: Function, pool: Pointer, thread: Value, threads: Value) -> None:
         f.instruction(WORD, f"atomicrmw add {pool + DONE}, {done.value} acq_rel")
 
 
-def _claims(f: Function, slot: Pointer, thread: Value, is_own: Value) -> Iterator[Value]:
+def _claims(f: Function, slot: Pointer, thread: CodeValue, is_own: CodeValue) -> Iterator[CodeValue]:
     for again in f.repeat():
         ticket = _load(slot)
         first, end, threads = _fields(ticket)
@@ -107,7 +107,7 @@ def _claims(f: Function, slot: Pointer, thread: Value, is_own: Value) -> Iterato
                 yield is_own.select(first, end - 1)
 
 
-def _run_item(f: Function, job: Pointer, step: Pointer, item: Value, thread: Value) -> None:
+def _run_item(f: Function, job: Pointer, step: Pointer, item: CodeValue, thread: CodeValue) -> None:
     table, scratch = _pointer(job[TABLE]), _pointer(job[SCRATCH] + thread * job[SCRATCH_BYTES])
     for number in f.range(step[CALL_COUNT]):
         call = table + (step[CALLS] + (item * step[CALLS_PER_ITEM] + number) * CALL_WORDS)
@@ -116,23 +116,23 @@ def _run_item(f: Function, job: Pointer, step: Pointer, item: Value, thread: Val
             f.call("void", (call + KERNEL).load("ptr"), table + call[ARGUMENTS], job + BASES, scratch, part)
 
 
-def _fields(ticket: Value) -> tuple[Value, Value, Value]:
+def _fields(ticket: CodeValue) -> tuple[CodeValue, CodeValue, CodeValue]:
     return ticket & MOST_ITEMS, ticket >> _FIELD & MOST_ITEMS, ticket >> 2 * _FIELD
 
 
-def _load(word: Pointer) -> Value:
+def _load(word: Pointer) -> CodeValue:
     return word.f.instruction(WORD, f"load atomic {WORD}, {word} acquire, align 8")
 
 
-def _store(word: Pointer, value: Value) -> None:
+def _store(word: Pointer, value: CodeValue) -> None:
     word.f.statement(f"store atomic {value}, {word} release, align 8")
 
 
-def _pointer(number: Value) -> Pointer:
+def _pointer(number: CodeValue) -> Pointer:
     return Pointer(number.f, WORD, number.convert("inttoptr", "ptr").name)
 
 
-def _number(pointer: Pointer) -> Value:
+def _number(pointer: Pointer) -> CodeValue:
     return pointer.f.instruction(WORD, f"ptrtoint {pointer} to {WORD}")
 
 
@@ -140,4 +140,4 @@ def _pause(f: Function) -> None:
     if f.target.is_x86:
         f.call("void", "llvm.x86.sse2.pause")
     elif f.target.triple.startswith(("aarch64", "arm64")):
-        f.call("void", "llvm.aarch64.isb", Value(f, "i32", "15"))
+        f.call("void", "llvm.aarch64.isb", CodeValue(f, "i32", "15"))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nncc.native.codegen.function import Function
 from nncc.native.codegen.kernel import Kernel, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
-from nncc.native.codegen.values import Value
+from nncc.native.codegen.values import CodeValue
 from nncc.native.kernels.formula import Formula, Operands
 from nncc.native.kernels.space import Space
 from nncc.native.views import Address
@@ -30,7 +30,7 @@ class Elementwise(Kernel):
         block_columns: int
         column_blocks: int
 
-    def emit(self, f: Function, item: Value) -> None:
+    def emit(self, f: Function, item: CodeValue) -> None:
         a = read_arguments(f, self.Arguments)
         operands = Operands(f, self.formula, a.addresses, a.details)
         rest, column_block = divmod(item, a.column_blocks)

@@ -8,7 +8,7 @@ from nncc.native.codegen import transcendental
 from nncc.native.codegen.function import Function
 from nncc.native.codegen.kernel import Addresses
 from nncc.native.codegen.lanes import Lanes
-from nncc.native.codegen.values import Pointer, Value
+from nncc.native.codegen.values import CodeValue, Pointer
 
 Term: TypeAlias = tuple[Any, ...]
 """An operation and the numbers of the terms that it reads, or one of these:
@@ -17,7 +17,7 @@ Term: TypeAlias = tuple[Any, ...]
 ("power", term, exponent) a constant power, and ("lookup", operand, tables...) an element that index tables point at.
 """
 
-OPERATIONS: dict[str, Callable[..., Value]] = {
+OPERATIONS: dict[str, Callable[..., CodeValue]] = {
     "abs": abs,
     "neg": lambda x: -x,
     "sign": lambda x: (x > 0.0).select(1.0, (x < 0.0).select(-1.0, x)),
@@ -40,17 +40,17 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "div": lambda a, b: a / b,
     "max": transcendental.maximum,
     "min": transcendental.minimum,
-    "at_least": Value.at_least,
-    "at_most": Value.at_most,
-    "times_plus": Value.times_plus,
+    "at_least": CodeValue.at_least,
+    "at_most": CodeValue.at_most,
+    "times_plus": CodeValue.times_plus,
     "prelu": lambda x, slope: (x < 0.0).select(x * slope, x),
     "and": lambda a, b: a & b,
     "or": lambda a, b: a | b,
     "xor": lambda a, b: a ^ b,
-    "equal": Value.equals,
+    "equal": CodeValue.equals,
     "less": lambda a, b: a < b,
     "less_equal": lambda a, b: a <= b,
-    "select": Value.select,
+    "select": CodeValue.select,
     "cast": lambda x: x if x.element == "float" else x.select(x.f.floats(1.0), 0.0),
 }
 _LONG_OPERATIONS = {"exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "power"}
@@ -101,16 +101,16 @@ class Operands:
     def start(self, operand: int) -> Pointer:
         return self._starts[operand]
 
-    def row(self, offsets: Sequence[Value]) -> "Row":
+    def row(self, offsets: Sequence[CodeValue]) -> "Row":
         accesses = self.formula.accesses
         starts = [start if accesses[i].is_fixed else start + offsets[i] for i, start in enumerate(self._starts)]
         return Row(self, starts)
 
-    def cell(self, start: Pointer, operand: int, column: Value | int) -> Pointer:
+    def cell(self, start: Pointer, operand: int, column: CodeValue | int) -> Pointer:
         step = self._steps[operand]
         return start if isinstance(step, int) and step == 0 else start + column * step
 
-    def looked_up(self, table: int, cell: Pointer) -> Value:
+    def looked_up(self, table: int, cell: Pointer) -> CodeValue:
         """An index's offset. One out of range is reported in the arena's first word, and reads cell 0."""
         f, stride, size = self.f, self._details[3 * table + 1], self._details[3 * table + 2]
         index = cell[0] if cell.element == "i64" else cell[0].convert("sext", "i64")
@@ -131,13 +131,13 @@ class Row:
             for table in (table for table in tables if self._accesses[table].step == 0):
                 starts[operand] += operands.looked_up(table, starts[table])
 
-    def moved(self, offsets: Sequence[Value | int]) -> "Row":
+    def moved(self, offsets: Sequence[CodeValue | int]) -> "Row":
         return Row(self._operands, [start + offset for start, offset in zip(self._starts, offsets, strict=True)])
 
-    def finish(self, column: Value, lanes: Lanes, result: Value | None = None) -> None:
+    def finish(self, column: CodeValue, lanes: Lanes, result: CodeValue | None = None) -> None:
         self.store(column, lanes, self.evaluate(column, lanes, result))
 
-    def evaluate(self, column: Value, lanes: Lanes, result: Value | None = None) -> Value:
+    def evaluate(self, column: CodeValue, lanes: Lanes, result: CodeValue | None = None) -> CodeValue:
         values: list[Any] = []
         for operation, *arguments in self._operands.formula.terms:
             match operation:
@@ -151,10 +151,10 @@ class Row:
                     values.append(transcendental.power(values[arguments[0]], arguments[1]))
                 case _:
                     values.append(OPERATIONS[operation](*(values[term] for term in arguments)))
-        last: Value = values[-1]
+        last: CodeValue = values[-1]
         return last
 
-    def store(self, column: Value, lanes: Lanes, vector: Value) -> None:
+    def store(self, column: CodeValue, lanes: Lanes, vector: CodeValue) -> None:
         vector = vector.convert("zext", "i8") if vector.element == "i1" else vector
         if self._accesses[0].step == 1:
             lanes.store(self._starts[0] + column, vector)
@@ -164,7 +164,7 @@ class Row:
     def start(self, operand: int) -> Pointer:
         return self._starts[operand]
 
-    def _load(self, operand: int, column: Value, lanes: Lanes) -> Value:
+    def _load(self, operand: int, column: CodeValue, lanes: Lanes) -> CodeValue:
         access, start, tables = self._accesses[operand], self._starts[operand], self._lane_tables.get(operand, ())
         if access.step is None or tables:
             vector = lanes.gather(self._cells(operand, column, lanes, tables))
@@ -178,7 +178,7 @@ class Row:
             else vector.convert("sitofp" if access.dtype[0] == "i" else "uitofp", "float")
         )
 
-    def _cells(self, operand: int, column: Value, lanes: Lanes, tables: Sequence[int] = ()) -> list[Pointer]:
+    def _cells(self, operand: int, column: CodeValue, lanes: Lanes, tables: Sequence[int] = ()) -> list[Pointer]:
         operands, indices = self._operands, lanes.indices()
         first = operands.cell(self._starts[operand], operand, column)
         cells = [operands.cell(first, operand, lane) for lane in indices]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Kernel, read_arguments
-from nncc.native.codegen.values import Value
+from nncc.native.codegen.values import CodeValue
 from nncc.native.views import Address
 
 CHAINS = 12
@@ -17,7 +17,7 @@ class Peak(Kernel):
         zeros: Address
         rounds: int
 
-    def emit(self, f: Function, item: Value) -> None:
+    def emit(self, f: Function, item: CodeValue) -> None:
         a = read_arguments(f, self.Arguments)
         factor, *starts = (f.splat(a.zeros[index]) for index in range(CHAINS + 1))
         sums = list(map(Variable, starts))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Kernel, read_arguments
 from nncc.native.codegen.lanes import VARIES, Lanes, vector_start
-from nncc.native.codegen.values import WORD, Pointer, Value
+from nncc.native.codegen.values import WORD, CodeValue, Pointer
 from nncc.native.kernels.formula import Formula, Operands
 from nncc.native.kernels.space import Space
 from nncc.native.views import Address
@@ -59,7 +59,7 @@ class Product(Kernel):
         """In each round of the inner loop. With these, four tiles fetch all of the next panel."""
         return -(-panel_width * unroll // CACHE_LINE)
 
-    def emit(self, f: Function, item: Value) -> None:
+    def emit(self, f: Function, item: CodeValue) -> None:
         a, width = read_arguments(f, self.Arguments), self.vectors * f.lanes
         operands = Operands(f, self.formula, a.addresses, a.details)
         rest, panel_block = divmod(item, a.panel_blocks)
@@ -81,7 +81,9 @@ class Product(Kernel):
                     sums = self._sums(f, a, lefts, right, columns, lanes, ahead)
                     self._finish(f, operands, [table + tile for table in tables], sums, columns, lanes)
 
-    def _row_offsets(self, f: Function, space: Space, first: Value, count: Value) -> tuple[list[Pointer], Value]:
+    def _row_offsets(
+        self, f: Function, space: Space, first: CodeValue, count: CodeValue
+    ) -> tuple[list[Pointer], CodeValue]:
         """A table for each operand and the left matrix. A short last tile repeats the last row, so it needs no code."""
         tables = [f.stack(WORD, MOST_BLOCK_ROWS + self.rows) for _ in range(len(self.formula.accesses) + 1)]
         moving = [index for index, access in enumerate(self.formula.accesses) if not access.is_fixed] + [
@@ -103,7 +105,7 @@ class Product(Kernel):
                 tables[operand][index] = tables[operand][count - 1]
         return tables, offsets[-1]
 
-    def _prefetch_results(self, operands: Operands, tables: list[Pointer], column: Value) -> None:
+    def _prefetch_results(self, operands: Operands, tables: list[Pointer], column: CodeValue) -> None:
         """The tile's destination and residual arrive while its sums are made."""
         for operand, access in enumerate(self.formula.accesses):
             for row in range(self.rows if access.step == 1 and not access.is_fixed else 0):
@@ -117,10 +119,10 @@ class Product(Kernel):
         a: Any,
         lefts: list[Pointer],
         right: Pointer,
-        columns: list[Value],
+        columns: list[CodeValue],
         lanes: Lanes,
         ahead: Variable,
-    ) -> list[list[Value]]:
+    ) -> list[list[CodeValue]]:
         width = self.vectors * f.lanes
         sums = [[Variable(f.floats(0.0)) for _ in columns] for _ in lefts]
         position = Variable(f.word(0))
@@ -150,11 +152,11 @@ class Product(Kernel):
         f: Function,
         operands: Operands,
         tables: list[Pointer],
-        sums: list[list[Value]],
-        columns: list[Value],
+        sums: list[list[CodeValue]],
+        columns: list[CodeValue],
         lanes: Lanes,
     ) -> None:
-        def finish_row(index: Value | int, totals: list[Value]) -> None:
+        def finish_row(index: CodeValue | int, totals: list[CodeValue]) -> None:
             fixed = (access.is_fixed for access in self.formula.accesses)
             row = operands.row(
                 [f.word(0) if is_fixed else table[index] for table, is_fixed in zip(tables, fixed, strict=False)]

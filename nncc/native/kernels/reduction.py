@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Kernel, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
-from nncc.native.codegen.values import Value
+from nncc.native.codegen.values import CodeValue
 from nncc.native.kernels.formula import OPERATIONS, Formula, Operands, Row
 from nncc.native.kernels.space import Space
 from nncc.native.views import Address
@@ -21,7 +21,7 @@ _CHUNK = 64
 
 
 @dataclass(frozen=True)
-class Reduction(Kernel):
+class ReductionKernel(Kernel):
     """Vectors lie along the columns. Those are either reduced too, or each column is a result of its own."""
 
     formula: Formula
@@ -40,7 +40,7 @@ class Reduction(Kernel):
         column_blocks: int
         divisor: int
 
-    def emit(self, f: Function, item: Value) -> None:
+    def emit(self, f: Function, item: CodeValue) -> None:
         a = read_arguments(f, self.Arguments)
         operands = Operands(f, self.formula, a.addresses, a.details)
         block, column_block = divmod(item, a.column_blocks)
@@ -59,8 +59,8 @@ class Reduction(Kernel):
                     operands.row(offsets).store(column, lanes, total / f.splat(divisor))
 
     def _down_rows(
-        self, f: Function, a: Any, operands: Operands, offsets: list[Value], columns: list[Value], lanes: Lanes
-    ) -> list[Value]:
+        self, f: Function, a: Any, operands: Operands, offsets: list[CodeValue], columns: list[CodeValue], lanes: Lanes
+    ) -> list[CodeValue]:
         space, totals = Space(a.reduced, len(operands)), self._neutral(f)
         strides = [space.inner_stride(operand) for operand in range(len(operands))]
         for run in f.range(a.runs):
@@ -71,7 +71,7 @@ class Reduction(Kernel):
                     chain.value = self._combine(chain.value, row.evaluate(column, lanes))
         return [total.value for total in totals]
 
-    def _along_columns(self, f: Function, a: Any, operands: Operands, offsets: list[Value]) -> Value:
+    def _along_columns(self, f: Function, a: Any, operands: Operands, offsets: list[CodeValue]) -> CodeValue:
         totals, width = self._neutral(f), CHAINS * f.lanes
         whole = a.columns // width * width
         for run in f.range(a.runs):
@@ -90,8 +90,8 @@ class Reduction(Kernel):
         return vector.lane(0)
 
     def _chunked(
-        self, f: Function, stop: Value, step: int, totals: list[Variable]
-    ) -> Iterator[tuple[Value, list[Variable]]]:
+        self, f: Function, stop: CodeValue, step: int, totals: list[Variable]
+    ) -> Iterator[tuple[CodeValue, list[Variable]]]:
         for start in f.range(0, stop, _CHUNK * step):
             partial = self._neutral(f)
             for index in f.range(start, (start + _CHUNK * step).at_most(stop), step):
@@ -103,9 +103,9 @@ class Reduction(Kernel):
         return [Variable(f.floats(NEUTRAL[self.operation])) for _ in range(CHAINS)]
 
     @property
-    def _combine(self) -> Callable[..., Value]:
+    def _combine(self) -> Callable[..., CodeValue]:
         return OPERATIONS[self.operation]
 
 
-def _added(first: list[Value], second: list[Value]) -> list[Value]:
+def _added(first: list[CodeValue], second: list[CodeValue]) -> list[CodeValue]:
     return [a + b for a, b in zip(first, second, strict=True)]

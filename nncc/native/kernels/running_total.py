@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Kernel, read_arguments
-from nncc.native.codegen.values import Value
+from nncc.native.codegen.values import CodeValue
 from nncc.native.kernels.space import Space
 from nncc.native.views import Address
 
@@ -22,7 +22,7 @@ class RunningTotal(Kernel):
         source: Address
         space: list[int]
 
-    def emit(self, f: Function, item: Value) -> None:
+    def emit(self, f: Function, item: CodeValue) -> None:
         a = read_arguments(f, self.Arguments)
         space, total = Space(a.space, 2), Variable(f.floats(float(self.product)).lane(0))
         written, read = space.offsets(item * space.inner_size)

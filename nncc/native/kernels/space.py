@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nncc.native.codegen.function import Variable
-from nncc.native.codegen.values import Pointer, Value
+from nncc.native.codegen.values import CodeValue, Pointer
 from nncc.native.views import Axis
 
 
@@ -17,13 +17,13 @@ class Space:
         self._words, self._operands = words, operands
 
     @property
-    def inner_size(self) -> Value:
+    def inner_size(self) -> CodeValue:
         return self._words[1]
 
-    def inner_stride(self, operand: int) -> Value:
+    def inner_stride(self, operand: int) -> CodeValue:
         return self._words[2 + operand]
 
-    def offsets(self, index: Value) -> list[Value]:
+    def offsets(self, index: CodeValue) -> list[CodeValue]:
         """Each operand's offset at a flat index."""
         f = index.f
         rest, offsets = Variable(index), [Variable(f.word(0)) for _ in range(self._operands)]

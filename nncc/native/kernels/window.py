@@ -9,7 +9,7 @@ from nncc.native.codegen import transcendental
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Kernel, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
-from nncc.native.codegen.values import Pointer, Value
+from nncc.native.codegen.values import CodeValue, Pointer
 from nncc.native.kernels.formula import Formula, Operands
 from nncc.native.kernels.space import Space
 from nncc.native.views import Address
@@ -30,7 +30,7 @@ class OuterAxis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Window(Kernel):
+class WindowKernel(Kernel):
     """An item is a block of lines along the last spatial axis, each done in tiles of `pixels` outputs.
 
     Taps that fall outside the input are skipped on the outer axes, and read a vector of padding on the last.
@@ -67,7 +67,7 @@ class Window(Kernel):
         channels: int
         tap_count: int
 
-    def emit(self, f: Function, item: Value) -> None:
+    def emit(self, f: Function, item: CodeValue) -> None:
         a, lanes = read_arguments(f, self.Arguments), Lanes(f, self.live_lanes)
         operands = Operands(f, self.formula, a.addresses, a.details)
         reach, margin = (self.pixels - 1) * self.stride + self._span, self._span // 2
@@ -92,9 +92,9 @@ class Window(Kernel):
     def _span(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
-    def _line(self, a: Any, line: Value) -> tuple[Pointer, list[tuple[Value, ...]]]:
+    def _line(self, a: Any, line: CodeValue) -> tuple[Pointer, list[tuple[CodeValue, ...]]]:
         """Where the line's windows start, and for each outer axis the taps that meet the input."""
-        source, ranges, tap_stride = a.source, list[tuple[Value, ...]](), line.f.word(self.taps * line.f.lanes)
+        source, ranges, tap_stride = a.source, list[tuple[CodeValue, ...]](), line.f.word(self.taps * line.f.lanes)
         for number in reversed(range(self.outer_axes)):
             fields = len(OuterAxis._fields)
             axis: Any = OuterAxis(*(a.axes[number * fields + field] for field in range(fields)))
@@ -111,11 +111,11 @@ class Window(Kernel):
         a: Any,
         source: Pointer,
         weights: Pointer,
-        tap_ranges: list[tuple[Value, ...]],
-        left: Value,
+        tap_ranges: list[tuple[CodeValue, ...]],
+        left: CodeValue,
         lanes: Lanes,
         inside: range,
-    ) -> list[Value]:
+    ) -> list[CodeValue]:
         f = lanes.f
         results = [Variable(f.floats(-math.inf if self.operation == "max" else 0.0)) for _ in range(self.pixels)]
         unrolled = self.taps if self.taps <= MOST_UNROLLED_TAPS else 1
@@ -131,7 +131,7 @@ class Window(Kernel):
                     for pixel in range(self.pixels)
                     for tap in range(unrolled)
                 ]
-                loaded: dict[int, Value] = {}
+                loaded: dict[int, CodeValue] = {}
                 for distance, pixel, tap in sorted(uses):
                     if distance not in loaded:
                         is_inside = unrolled == self.taps and distance in inside
@@ -145,12 +145,14 @@ class Window(Kernel):
                     )
         return [result.value for result in results]
 
-    def _combined(self, total: Value, cell: Value, factors: list[Value]) -> Value:
+    def _combined(self, total: CodeValue, cell: CodeValue, factors: list[CodeValue]) -> CodeValue:
         if factors:
             return cell.times_plus(factors[0], total)
         return transcendental.maximum(total, cell) if self.operation == "max" else total + cell
 
-    def _live(self, f: Function, results: list[Value], count: Value | None) -> Iterator[tuple[Value | int, Value]]:
+    def _live(
+        self, f: Function, results: list[CodeValue], count: CodeValue | None
+    ) -> Iterator[tuple[CodeValue | int, CodeValue]]:
         if count is None and not self.formula.is_long:
             yield from enumerate(results)
             return
@@ -161,7 +163,9 @@ class Window(Kernel):
             yield pixel, spilled[pixel]
 
 
-def _outer_taps(cells: Pointer, weights: Pointer, ranges: list[tuple[Value, ...]]) -> Iterator[tuple[Pointer, Pointer]]:
+def _outer_taps(
+    cells: Pointer, weights: Pointer, ranges: list[tuple[CodeValue, ...]]
+) -> Iterator[tuple[Pointer, Pointer]]:
     if not ranges:
         yield cells, weights
         return

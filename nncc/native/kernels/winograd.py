@@ -15,7 +15,7 @@ from nncc.ir.types import Array
 from nncc.native.codegen.function import Function
 from nncc.native.codegen.kernel import Kernel, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
-from nncc.native.codegen.values import Value
+from nncc.native.codegen.values import CodeValue
 from nncc.native.kernels.formula import Formula, Operands
 from nncc.native.views import Address
 
@@ -43,7 +43,7 @@ class Scheme(NamedTuple):
         ]
         return np.array([*rows, np.eye(self.taps)[-1]])
 
-    def transform_input(self, cells: Sequence[Value]) -> list[Value]:
+    def transform_input(self, cells: Sequence[CodeValue]) -> list[CodeValue]:
         if self.cells == 1:
             return list(cells)
         rows = _input_matrix(self.cells)
@@ -54,7 +54,7 @@ class Scheme(NamedTuple):
             results += [_plus(even, sign * row[-3], odd) for sign in (1, -1)]
         return [*results, _weighted(rows[-1], cells)]
 
-    def transform_output(self, products: Sequence[Value]) -> list[Value]:
+    def transform_output(self, products: Sequence[CodeValue]) -> list[CodeValue]:
         if self.cells == 1:
             return list(products)
         pairs = list(zip(products[1:-1:2], products[2:-1:2], strict=True))
@@ -80,7 +80,7 @@ def _input_matrix(cells: int) -> Array:
     return np.round(np.array([*rows, np.poly(points)[::-1]]), 12)
 
 
-def _weighted(factors: Any, values: Sequence[Value]) -> Value:
+def _weighted(factors: Any, values: Sequence[CodeValue]) -> CodeValue:
     terms = [(float(factor), value) for factor, value in zip(factors, values, strict=True) if factor]
     (factor, total), *others = sorted(terms, key=lambda term: term[0] != 1)
     total = total if factor == 1 else total * factor
@@ -89,7 +89,7 @@ def _weighted(factors: Any, values: Sequence[Value]) -> Value:
     return total
 
 
-def _plus(total: Value, factor: float, value: Value) -> Value:
+def _plus(total: CodeValue, factor: float, value: CodeValue) -> CodeValue:
     return total + value if factor == 1 else total - value if factor == -1 else value.times_plus(factor, total)
 
 
@@ -118,7 +118,7 @@ class TransformArguments(NamedTuple):
     zeros: Address
 
 
-def _tiles(a: Any, schemes: tuple[Scheme, Scheme], item: Value, counts: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+def _tiles(a: Any, schemes: tuple[Scheme, Scheme], item: CodeValue, counts: Sequence[int]) -> Iterator[tuple[Any, ...]]:
     """The block's tiles: each one's transformed place, its sample, and its rows and columns, inside or not."""
     axes: list[Any] = [Tiling(*(a.tilings[4 * axis + field] for field in range(4))) for axis in range(2)]
     first = item * a.block_tiles
@@ -138,7 +138,7 @@ def _tiles(a: Any, schemes: tuple[Scheme, Scheme], item: Value, counts: Sequence
 class WinogradInput(Kernel):
     schemes: tuple[Scheme, Scheme]
 
-    def emit(self, f: Function, item: Value) -> None:
+    def emit(self, f: Function, item: CodeValue) -> None:
         a, (down, across) = read_arguments(f, TransformArguments), self.schemes
         source, strides = a.addresses[0], [a.strides[axis] for axis in range(3)]
         for transformed, sample, rows, columns in _tiles(a, self.schemes, item, (down.cells, across.cells)):
@@ -164,7 +164,7 @@ class WinogradOutput(Kernel):
     schemes: tuple[Scheme, Scheme]
     formula: Formula
 
-    def emit(self, f: Function, item: Value) -> None:
+    def emit(self, f: Function, item: CodeValue) -> None:
         a, (down, across) = read_arguments(f, TransformArguments), self.schemes
         operands = Operands(f, self.formula, a.addresses, a.details)
         strides = [[a.strides[3 * operand + axis] for axis in range(3)] for operand in range(len(operands))]

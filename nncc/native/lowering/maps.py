@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nncc.ir.ops import Cumulative
 from nncc.native.kernels.elementwise import Elementwise
-from nncc.native.kernels.reduction import CHAINS, Reduction
+from nncc.native.kernels.reduction import CHAINS, ReductionKernel
 from nncc.native.kernels.running_total import RunningTotal
 from nncc.native.kernels.space import space_words
 from nncc.native.lowering.expression import Expression
@@ -76,7 +76,7 @@ def reduce(schedule: Schedule, expression: Expression, operation: str, reduced: 
     column_blocks = 1 if reduces_columns else -(-columns // (CHAINS * lanes))
     cycles = widest.size * (len(formula.terms) + 1) / lanes + 20 * results
     block_results, blocks = even_blocks(results, results * column_blocks / schedule.wanted_items(cycles))
-    arguments = Reduction.Arguments(
+    arguments = ReductionKernel.Arguments(
         addresses,
         details,
         space_words(kept),
@@ -88,7 +88,7 @@ def reduce(schedule: Schedule, expression: Expression, operation: str, reduced: 
         column_blocks,
         divisor,
     )
-    call = Call(Reduction(formula, operation, reduces_columns), arguments)
+    call = Call(ReductionKernel(formula, operation, reduces_columns), arguments)
     _add_in_runs(schedule, "reduce", call, blocks * column_blocks, cycles)
 
 

@@ -22,7 +22,7 @@ _FIRST_LEVEL_SHARE = 16 << 10
 """The bytes of the left matrix that stay in the first-level cache while weights stream past."""
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     rows: int
     vectors: int
 
@@ -32,23 +32,24 @@ class Right(NamedTuple):
 
     matrices: View
     """The first element of each."""
-    tile: Tile
+    tile: RegisterTile
     stride: int
     is_packed: bool
 
 
 @functools.lru_cache(4096)
-def best_tile(target: Target, rows: int, columns: int) -> Tile:
+def best_tile(target: Target, rows: int, columns: int) -> RegisterTile:
     """Two multiply-adds and almost two loads issue each cycle, and a sum can be added to again after four."""
 
-    def cycles(tile: Tile) -> float:
+    def cycles(tile: RegisterTile) -> float:
         each = max(tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) * 0.65, 4.25) + 0.15 * tile.vectors
         return ceil_div(rows, tile.rows) * ceil_div(columns, tile.vectors * target.lanes) * each
 
     # The tile stays when sizes change, so it has two rows at least: one costs as much, and would be slow on many.
     # Beyond eight rows, their pointers no longer fit in the general registers.
     return min(
-        (Tile(r, v) for v in range(1, 6) for r in range(2, min((target.registers - 1) // v - 1, 8) + 1)), key=cycles
+        (RegisterTile(r, v) for v in range(1, 6) for r in range(2, min((target.registers - 1) // v - 1, 8) + 1)),
+        key=cycles,
     )
 
 
@@ -72,7 +73,7 @@ def prepare_right(schedule: Schedule, right: View, batch_rank: int, rows: int) -
     return Right(matrices.laid_out(batch, matrices.strides[:batch_rank]), tile, matrices.strides[-2], False)
 
 
-def packed_right(packed: View, batch_rank: int, tile: Tile) -> Right:
+def packed_right(packed: View, batch_rank: int, tile: RegisterTile) -> Right:
     return Right(
         packed.laid_out(packed.shape[:batch_rank], packed.strides[:batch_rank]), tile, packed.strides[batch_rank], True
     )
@@ -130,7 +131,9 @@ def _unroll(depth: int) -> int:
     return depth if depth <= 9 else next(count for count in (4, 3, 2, 5, 7, 1) if depth % count == 0)
 
 
-def _blocks(target: Target, tile: Tile, rows: int, panels: int, depth: int, wanted: int) -> tuple[tuple[int, int], ...]:
+def _blocks(
+    target: Target, tile: RegisterTile, rows: int, panels: int, depth: int, wanted: int
+) -> tuple[tuple[int, int], ...]:
     """Small weights stay in cache while a few rows pass all of them. Large ones stream past as many rows as stay."""
     weight_bytes = 4 * depth * panels * tile.vectors * target.lanes
     if weight_bytes <= target.cache_bytes // 4:

@@ -54,10 +54,10 @@ def slide(
     formula, addresses, details = result.bind_last_axis()
     last = window.kernel[-1], window.strides[-1], window.dilations[-1]
     strides = x.strides[-1], tuple(view.strides[-2] for view in result.views)
-    kernel = kernels.Window(formula, operation, len(axes), *last, pixels, *strides, min(channels, target.lanes))
+    kernel = kernels.WindowKernel(formula, operation, len(axes), *last, pixels, *strides, min(channels, target.lanes))
     flops = result.views[0].size * window.taps * (2 if weights else 1)
     block_lines, items = even_blocks(lines, lines / schedule.wanted_items(flops / target.lanes / 2))
-    arguments = kernels.Window.Arguments(
+    arguments = kernels.WindowKernel.Arguments(
         addresses,
         details,
         x.address,
