@@ -1,111 +1,98 @@
-"""An object file and a C header for one plan: the kernels and the argument table that the JIT would run."""
+"""An object file for one plan: the kernels and the argument table that the JIT would run."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from nncc.errors import InputError, UnsupportedError, quoted
 from nncc.ir.graph import Graph
-from nncc.ir.types import DTYPE_NAMES
-from nncc.native import plan as bases
+from nncc.native.c_header import header_text
 from nncc.native.codegen import llvm
 from nncc.native.codegen.function import Function, module_text
 from nncc.native.codegen.kernel import Kernel
-from nncc.native.codegen.values import Pointer
+from nncc.native.codegen.values import WORD, CodeValue, Pointer
 from nncc.native.lowering.graph import lower
 from nncc.native.lowering.memo import Memo
-from nncc.native.plan import ALIGNMENT, Plan, aligned
+from nncc.native.plan import ALIGNMENT, FIRST_ARGUMENT_BASE, Plan, Step, aligned
 from nncc.native.target import Target
 from nncc.native.views import Buffer
 
-_C_TYPES = {"f32": "float", "bool": "uint8_t"} | {
-    f"{s[0]}{n}": f"{s}{n}_t" for s in ("int", "uint") for n in (8, 16, 32, 64)
-}
 _LARGEST_WEIGHTS = 2**31 - 2**24
+"""The small code model reaches 2 GiB, of which this leaves 16 MiB to the rest of the program."""
 
 
 def build_object(graph: Graph, name: str, target: Target) -> tuple[bytes, str]:
     """The object file's contents and the header's text. Only `NAME_run` is exported, so models link side by side."""
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise InputError(f"the name {quoted(name)} must be a C identifier, such as net")
-    plan, weights = lower(graph, target, 1, Memo()), _Weights()
-    kernels = {call.kernel: None for step in plan.steps for call in step.calls}
-    functions = {kernel: kernel.function(f"nncc.kernel{number}", target) for number, kernel in enumerate(kernels)}
-    entry, table = _entry(f"{name}_run", len(graph.inputs) + len(graph.outputs), plan, functions, weights, target)
-    data = [_constant("table", np.array(table, "<i8").tobytes()), _constant("weights", weights.contents)]
-    text = "\n".join([*data, module_text([*functions.values(), entry], exported=[entry])])
-    return llvm.compile_object(text, target), "\n".join(
-        _header(graph, name, target, plan.arena_bytes + plan.scratch_bytes)
-    )
+    plan = lower(graph, target, threads=1, memo=Memo())
+    functions = _kernel_functions(plan, target)
+    data = _Data()
+    arrays = len(graph.inputs) + len(graph.outputs)
+    entry = _entry(f"{name}_run", arrays, plan, functions, data, target)
+    code = module_text([*functions.values(), entry], exported=[entry])
+    contents = llvm.compile_object("\n".join([*data.definitions(), code]), target)
+    return contents, header_text(graph, name, target, plan.arena_bytes + plan.scratch_bytes)
 
 
-class _Weights:
+class _Data:
+    """The object's two constants: the calls' arguments, and the weights."""
+
     def __init__(self) -> None:
-        self.contents = bytearray()
+        self.table: list[int] = []
+        self._weights = bytearray()
         self._places: dict[int, int] = {}
 
     def locate(self, buffer: Buffer) -> int:
         assert buffer.data is not None
-        if id(buffer.data) not in self._places:
-            self._places[id(buffer.data)] = len(self.contents)
-            self.contents += buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")
-            if len(self.contents) > _LARGEST_WEIGHTS:
+        key = id(buffer.data)
+        if key not in self._places:
+            self._places[key] = len(self._weights)
+            self._weights += buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")
+            if len(self._weights) > _LARGEST_WEIGHTS:
                 raise UnsupportedError("its weights are more than the 2 GiB that an ordinary program can link")
-        return self._places[id(buffer.data)]
+        return self._places[key]
+
+    def definitions(self) -> list[str]:
+        table = np.array(self.table, "<i8").tobytes()
+        return [_constant("table", table), _constant("weights", self._weights)]
+
+
+def _kernel_functions(plan: Plan, target: Target) -> dict[Kernel, Function]:
+    kernels = dict.fromkeys(call.kernel for step in plan.steps for call in step.calls)
+    return {kernel: kernel.function(f"nncc.kernel{number}", target) for number, kernel in enumerate(kernels)}
 
 
 def _entry(
-    symbol: str, arrays: int, plan: Plan, functions: dict[Kernel, Function], weights: _Weights, target: Target
-) -> tuple[Function, list[int]]:
-    f = Function(symbol, {**{f"array{number}": "ptr" for number in range(arrays)}, "arena": "ptr"}, target, "i32")
-    arena, addresses = f.pointer("arena"), f.stack("ptr", bases.FIRST_ARGUMENT_BASE + arrays)
+    symbol: str, arrays: int, plan: Plan, functions: Mapping[Kernel, Function], data: _Data, target: Target
+) -> Function:
+    """The exported function, which makes all the plan's calls on the calling thread."""
+    array_names = [f"array{number}" for number in range(arrays)]
+    f = Function(symbol, dict.fromkeys([*array_names, "arena"], "ptr"), target, "i32")
+    arena = f.pointer("arena")
+    bases = f.stack("ptr", FIRST_ARGUMENT_BASE + arrays)
     scratch = arena.to("i8") + plan.arena_bytes
-    starts = [scratch, arena, Pointer(f, "i8", "@weights"), *(f.pointer(f"array{number}") for number in range(arrays))]
-    for number, start in enumerate(starts):
-        f.statement(f"store {start}, {addresses + number}")
+    weights = Pointer(f, "i8", "@weights")
+    for number, start in enumerate([scratch, arena, weights, *map(f.pointer, array_names)]):
+        f.statement(f"store {start}, {bases + number}")
     arena[0] = f.word(0)
-    table: list[int] = []
     for step in plan.steps:
-        # Items that have calls of their own are simply run one after the other.
-        for item in [f.word(0)] if step.calls_per_item else f.range(step.items):
+        for item in _items(f, step):
             for call in step.calls:
-                arguments = Pointer(f, "i64", "@table") + len(table)
-                table += call.words(weights.locate)
+                arguments = Pointer(f, WORD, "@table") + len(data.table)
+                data.table += call.words(data.locate)
                 for part in f.range(item * call.stride, item * call.stride + call.count):
-                    f.call("void", functions[call.kernel].name, arguments, addresses, scratch, part)
+                    f.call("void", functions[call.kernel].name, arguments, bases, scratch, part)
     f.leave(arena[0].convert("trunc", "i32"))
-    return f, table
+    return f
+
+
+def _items(f: Function, step: Step) -> Iterable[CodeValue]:
+    """Items that have calls of their own need no loop: those calls are simply made one after the other."""
+    return [f.word(0)] if step.calls_per_item else f.range(step.items)
 
 
 def _constant(name: str, contents: bytes | bytearray) -> str:
     escaped = "\\" + contents.hex("\\") if contents else ""
     return f'@{name} = internal constant [{len(contents)} x i8] c"{escaped}", align {ALIGNMENT}'
-
-
-def _header(graph: Graph, name: str, target: Target, arena_bytes: int) -> Iterator[str]:
-    prefix = name.upper()
-    yield f"/* Generated by nncc for {target.triple} ({target.cpu}, {32 * target.lanes}-bit vectors). */"
-    yield f"#ifndef {prefix}_NNCC_H\n#define {prefix}_NNCC_H\n\n#include <stdint.h>\n"
-    yield f"#define {prefix}_ARENA_BYTES {arena_bytes}\n#define {prefix}_ARENA_ALIGNMENT {ALIGNMENT}\n"
-    parameters = []
-    for role, values in (("input", graph.inputs), ("output", graph.outputs)):
-        for number, value in enumerate(values):
-            macro, sizes = f"{prefix}_{role.upper()}{number}", value.tensor.sizes
-            yield f"#define {macro}_NAME {_c_string(value.name)}\n#define {macro}_RANK {len(sizes)}"
-            yield f"#define {macro}_SHAPE {{{', '.join(map(str, sizes or [1]))}}}"
-            yield f"#define {macro}_ELEMENTS {value.tensor.nbytes // value.dtype.itemsize}\n"
-            parameters.append(f"{'const ' * (role == 'input')}{_C_TYPES[DTYPE_NAMES[value.dtype]]} *{role}{number}")
-    yield '#ifdef __cplusplus\nextern "C"\n#endif'
-    yield "/* Arrays are row-major and do not overlap. Each call that runs at one time needs its own arena, aligned to"
-    yield f"   {ALIGNMENT} bytes. Returns 0, or 1 if an index in the inputs was out of range. */"
-    yield f"int {name}_run({', '.join([*parameters, 'void *arena'])});\n\n#endif\n"
-
-
-def _c_string(text: str) -> str:
-    """All but letters, digits and a few harmless marks are escaped, so that no name can become code."""
-    escaped = (
-        chr(byte) if re.fullmatch(rb"[\w .:/-]", bytes([byte])) else f"\\{byte:03o}"
-        for byte in text.encode(errors="surrogateescape")
-    )
-    return f'"{"".join(escaped)}"'

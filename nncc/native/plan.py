@@ -4,13 +4,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from nncc.ir.dims import ceil_div
 from nncc.native.codegen.kernel import Kernel
 from nncc.native.views import Address, Buffer, Region
 
 ALIGNMENT = 64
+"""Bytes in a cache line, and in the widest vector."""
 
 # A kernel finds memory through a table of base addresses. The caller's arrays follow these.
 SCRATCH_BASE, ARENA_BASE, CONSTANT_BASE, FIRST_ARGUMENT_BASE = range(4)
+
+LocateConstant = Callable[[Buffer], int]
+"""Gives a constant's offset from the constants' base."""
 
 
 class Call(NamedTuple):
@@ -25,30 +30,39 @@ class Call(NamedTuple):
         for argument in self.arguments:
             if isinstance(argument, Address):
                 yield argument.buffer
-            elif isinstance(argument, list) and argument and isinstance(argument[0], Address):
+            elif isinstance(argument, list) and _holds_addresses(argument):
                 yield from (address.buffer for address in argument)
 
-    def words(self, locate_constant: Callable[[Buffer], int]) -> list[int]:
+    def words(self, locate_constant: LocateConstant) -> list[int]:
         """The arguments as `read_arguments` reads them: a list lies behind the rest, and its place stands for it."""
-
-        def located(address: Address) -> tuple[int, int]:
-            buffer, offset = address
-            if buffer.region is Region.ARGUMENT:
-                return FIRST_ARGUMENT_BASE + buffer.place, offset
-            if buffer.region is Region.CONSTANT:
-                return CONSTANT_BASE, locate_constant(buffer) + offset
-            return ARENA_BASE if buffer.region is Region.ARENA else SCRATCH_BASE, buffer.place + offset
-
         words = [0] * len(self.arguments)
         for index, argument in enumerate(self.arguments):
             if isinstance(argument, int):
                 words[index] = argument
                 continue
             words[index] = len(words)
-            items: Any = [argument] if isinstance(argument, Address) else argument
-            is_located = items and isinstance(items[0], Address)
-            words += [word for item in items for word in located(item)] if is_located else items
+            if isinstance(argument, Address):
+                words += _base_and_offset(argument, locate_constant)
+            elif _holds_addresses(argument):
+                for address in argument:
+                    words += _base_and_offset(address, locate_constant)
+            else:
+                words += argument
         return words
+
+
+def _holds_addresses(items: list[Any]) -> bool:
+    return bool(items) and isinstance(items[0], Address)
+
+
+def _base_and_offset(address: Address, locate_constant: LocateConstant) -> tuple[int, int]:
+    buffer, offset = address
+    if buffer.region is Region.ARGUMENT:
+        return FIRST_ARGUMENT_BASE + buffer.place, offset
+    if buffer.region is Region.CONSTANT:
+        return CONSTANT_BASE, locate_constant(buffer) + offset
+    base = ARENA_BASE if buffer.region is Region.ARENA else SCRATCH_BASE
+    return base, buffer.place + offset
 
 
 @dataclass(slots=True)
@@ -85,4 +99,4 @@ class StepTime:
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT

@@ -7,6 +7,12 @@ from pathlib import Path
 
 from nncc.errors import InputError, quoted, suggestion
 
+_CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+_USUAL_CACHE_KILOBYTES = 512
+# The file may describe a cache that several cores share, so it is believed only within what one core has.
+_LEAST_CACHE_KILOBYTES = 256
+_MOST_CACHE_KILOBYTES = 2048
+
 
 @dataclass(frozen=True)
 class Target:
@@ -16,8 +22,12 @@ class Target:
     lanes: int
     """Floats in one vector."""
     registers: int
-    cache_bytes: int = field(default=512 << 10, repr=False)
+    cache_bytes: int = field(default=_USUAL_CACHE_KILOBYTES << 10, repr=False)
     """One core's second-level cache. It decides how work is blocked, which changes neither code nor results."""
+
+    @property
+    def vector_bits(self) -> int:
+        return 32 * self.lanes
 
     @property
     def is_x86(self) -> bool:
@@ -26,24 +36,25 @@ class Target:
 
 # LLVM aborts the process on a name that it does not know, so users choose from these.
 TARGETS = {
-    "x86-64": Target("x86_64-unknown-linux-gnu", "x86-64", "", 4, 16),
-    "x86-64-avx2": Target("x86_64-unknown-linux-gnu", "x86-64-v3", "", 8, 16),
-    "x86-64-avx512": Target("x86_64-unknown-linux-gnu", "x86-64-v4", "", 16, 32, 1 << 20),
-    "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon", 4, 32),
+    "x86-64": Target("x86_64-unknown-linux-gnu", "x86-64", "", lanes=4, registers=16),
+    "x86-64-avx2": Target("x86_64-unknown-linux-gnu", "x86-64-v3", "", lanes=8, registers=16),
+    "x86-64-avx512": Target("x86_64-unknown-linux-gnu", "x86-64-v4", "", lanes=16, registers=32, cache_bytes=1 << 20),
+    "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32),
 }
+_NICKNAMES = {"arm64": "aarch64", "neon": "aarch64", "avx2": "x86-64-avx2", "avx512": "x86-64-avx512"}
 
 
 def named(name: str) -> Target:
-    spelling = name.lower().replace("_", "-").removesuffix("-linux-gnu").removesuffix("-linux").removesuffix("-neon")
-    spelling = {"arm64": "aarch64", "neon": "aarch64", "avx2": "x86-64-avx2", "avx512": "x86-64-avx512"}.get(
-        spelling.replace("avx-512", "avx512"), spelling.replace("avx-512", "avx512")
-    )
+    spelling = name.lower().replace("_", "-")
+    for suffix in ("-linux-gnu", "-linux", "-neon"):
+        spelling = spelling.removesuffix(suffix)
+    spelling = spelling.replace("avx-512", "avx512")
+    spelling = _NICKNAMES.get(spelling, spelling)
     if spelling == "host":
         return host()
     if spelling not in TARGETS:
-        raise InputError(
-            f"there is no target {quoted(name)}; choose host, {', '.join(TARGETS)}{suggestion(name, TARGETS)}"
-        )
+        choices = ", ".join(["host", *TARGETS])
+        raise InputError(f"there is no target {quoted(name)}; choose {choices}{suggestion(name, TARGETS)}")
     return TARGETS[spelling]
 
 
@@ -57,10 +68,12 @@ def host() -> Target:
 
 @functools.cache
 def _host(most_bits: int) -> Target:
-    import llvmlite.binding as llvm
+    import llvmlite.binding as llvm  # slow to load, and only compiling needs it
 
     features = llvm.get_host_cpu_features()
-    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), 4, 32, _cache_bytes())
+    triple = llvm.get_process_triple()
+    cpu = llvm.get_host_cpu_name()
+    target = Target(triple, cpu, features.flatten(), lanes=4, registers=32, cache_bytes=_cache_bytes())
     if not target.is_x86:
         return target
     if features.get("avx512vl") and most_bits == 512:
@@ -71,7 +84,7 @@ def _host(most_bits: int) -> Target:
 
 def _cache_bytes() -> int:
     try:
-        kilobytes = int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K"))
+        kilobytes = int(_CACHE_SIZE_FILE.read_text().strip().removesuffix("K"))
     except (OSError, ValueError):
-        kilobytes = 512
-    return min(max(kilobytes, 256), 2048) << 10
+        kilobytes = _USUAL_CACHE_KILOBYTES
+    return min(max(kilobytes, _LEAST_CACHE_KILOBYTES), _MOST_CACHE_KILOBYTES) << 10

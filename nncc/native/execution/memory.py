@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nncc.ir.types import FLOAT32, Array, DType
+from nncc.ir.types import FLOAT32, INT64, Array, DType
 from nncc.native.plan import ALIGNMENT
 
 
@@ -23,7 +23,7 @@ def aligned_empty(shape: Sequence[int], dtype: DType = FLOAT32) -> Array:
 class Arena:
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes
-        self.words = aligned_empty([nbytes // 8], np.dtype(np.int64))
+        self.words = aligned_empty([nbytes // INT64.itemsize], INT64)
         # Short last tiles compute on whatever is there, and stray subnormal numbers would slow them.
         self.words[:] = 0
         self.address = address_of(self.words)
@@ -36,6 +36,7 @@ class Arenas:
         self._idle: list[Arena] = []
 
     def take(self, nbytes: int) -> Arena:
+        # Another caller could take the last arena between a test and the pop.
         try:
             arena = self._idle.pop()
         except IndexError:

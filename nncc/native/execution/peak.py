@@ -8,11 +8,23 @@ from nncc.native.plan import ALIGNMENT, Call, Plan, Step
 from nncc.native.target import host
 from nncc.native.views import Address, Buffer, Region
 
+_ROUNDS = 50_000
+"""Makes an item some 300,000 cycles long, beside which handing it to a thread costs nothing."""
+_ITEMS_PER_THREAD = 16
+"""Enough for the other threads to take over from one that wakes late."""
+_RUNS = 20
+"""Other processes only ever slow a run, so the best of many short ones is nearest to the truth."""
+
 
 def peak_flops(threads: int) -> float:
-    """Floating-point operations a second, in the best of twenty short runs."""
-    target, rounds, items = host(), 50_000, 16 * threads
-    call = Call(Peak(), Peak.Arguments(Address(Buffer(Region.SCRATCH, ALIGNMENT), 0), rounds))
-    plan = Plan([Step("", "", items, [call])], ALIGNMENT, 4 * ALIGNMENT, threads)
+    """Floating-point operations a second."""
+    target = host()
+    items = _ITEMS_PER_THREAD * threads
+    zeros = Address(Buffer(Region.SCRATCH, ALIGNMENT), 0)
+    call = Call(Peak(), Peak.Arguments(zeros=zeros, rounds=_ROUNDS))
+    step = Step(layer="", label="", items=items, calls=[call])
+    # Every item writes to its thread's scratch, so these lie several cache lines apart.
+    plan = Plan([step], arena_bytes=ALIGNMENT, scratch_bytes=4 * ALIGNMENT, threads=threads)
     program = Program(Graph((), (), ()), plan, target, Arenas())
-    return 2 * CHAINS * target.lanes * rounds * items / min(program.profile([])[0].seconds for _ in range(20))
+    seconds = min(program.profile([])[0].seconds for _ in range(_RUNS))
+    return 2 * CHAINS * target.lanes * _ROUNDS * items / seconds

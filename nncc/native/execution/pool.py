@@ -6,8 +6,9 @@ import os
 import queue
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from nncc.ir.types import INT64
 from nncc.native.execution import dispatch
 from nncc.native.execution.loader import load
 from nncc.native.execution.memory import Arena
@@ -15,23 +16,32 @@ from nncc.native.execution.processors import MOST_THREADS
 from nncc.native.target import host
 
 
+class _EntryPoints(NamedTuple):
+    caller: Callable[..., None]
+    worker: Callable[..., None]
+
+
 @functools.cache
-def _entry_points() -> tuple[Callable[..., None], Callable[..., None]]:
+def _entry_points() -> _EntryPoints:
     caller, worker = load([dispatch.Caller(), dispatch.Worker()], host())
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-    return signature(caller), signature(worker)
+    return _EntryPoints(signature(caller), signature(worker))
 
 
 class _Pool:
+    """The caller is thread 0, so worker `n` has alarm `n - 1`."""
+
     def __init__(self) -> None:
-        self._state = Arena(8 * (dispatch.TICKETS + MOST_THREADS * dispatch.LINE))
+        words = dispatch.TICKETS + MOST_THREADS * dispatch.LINE
+        self._state = Arena(words * INT64.itemsize)
         self._owner: dict[str, Any] = {}
-        self._alarms: list[Any] = []
+        self._alarms: list[queue.SimpleQueue[None]] = []
         self._asleep: set[int] = set()
 
     def run(self, job: Any, threads: int) -> None:
         """A caller that finds the pool busy works alone."""
-        call, job[dispatch.THREADS] = _entry_points()[0], 1
+        call = _entry_points().caller
+        job[dispatch.THREADS] = 1
         if threads == 1:
             call(job, None)
             return
@@ -45,22 +55,29 @@ class _Pool:
                 del self._owner["job"]
 
     def _wake(self, threads: int) -> int:
+        """How many threads will work, the caller included."""
         while len(self._alarms) < threads - 1:
-            alarm = queue.SimpleQueue[None]()  # unlike a semaphore, it is safe from Ctrl-C
-            worker = threading.Thread(target=self._serve, args=(len(self._alarms) + 1, alarm), name="nncc", daemon=True)
             try:
-                worker.start()
+                self._start_worker()
             except RuntimeError:  # the system allows no more threads
                 return len(self._alarms) + 1
-            self._alarms.append(alarm)
-        for thread in [thread for thread in list(self._asleep) if thread < threads]:
-            self._alarms[thread - 1].put(None)
-            self._asleep.discard(thread)
+        # A copy, because workers add themselves meanwhile.
+        for thread in list(self._asleep):
+            if thread < threads:
+                self._alarms[thread - 1].put(None)
+                self._asleep.discard(thread)
         return threads
+
+    def _start_worker(self) -> None:
+        thread = len(self._alarms) + 1
+        alarm = queue.SimpleQueue[None]()  # unlike a semaphore, it is safe from Ctrl-C
+        worker = threading.Thread(target=self._serve, args=(thread, alarm), name="nncc", daemon=True)
+        worker.start()
+        self._alarms.append(alarm)
 
     def _serve(self, thread: int, alarm: queue.SimpleQueue[None]) -> None:
         while True:
-            _entry_points()[1](self._state.address, thread)
+            _entry_points().worker(self._state.address, thread)
             self._asleep.add(thread)
             alarm.get()
 

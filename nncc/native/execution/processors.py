@@ -14,11 +14,18 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 
 def usable_processors() -> int:
     """The fewest that CPU affinity and any container quota allow. Threads beyond a quota would be throttled."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, math.floor(min([allowed, *map(_quota, _cgroup_folders())])))
+    quotas = map(_quota, _cgroup_folders())
+    return max(1, math.floor(min([_affinity(), *quotas])))
+
+
+def _affinity() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _cgroup_folders() -> list[Path]:
+    """A quota on any group above this process's own binds it too."""
     groups = {Path()}
     with suppress(OSError):
         for line in OWN_CGROUPS.read_text().splitlines():
@@ -28,8 +35,10 @@ def _cgroup_folders() -> list[Path]:
 
 
 def _quota(folder: Path) -> float:
+    # Version 2 of cgroups has both numbers in one file, and version 1 has a file for each.
     for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         with suppress(OSError, ValueError, ZeroDivisionError):
-            quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+            text = " ".join((folder / name).read_text() for name in names)
+            quota, period = map(int, text.split())
             return quota / period if quota > 0 else math.inf
     return math.inf
