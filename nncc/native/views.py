@@ -153,6 +153,11 @@ class View(NamedTuple):
         return view
 
 
+def order_ending_in(innermost: int, rank: int) -> list[int]:
+    """The other axes keep their order."""
+    return sorted(range(rank), key=lambda axis: axis == innermost)
+
+
 Axis = tuple[int, tuple[int, ...]]
 """A size, and each operand's stride."""
 

@@ -145,6 +145,10 @@ class CodeValue:
     def times_plus(self, factor: Number, addend: Number) -> CodeValue:
         return self.intrinsic("fmuladd", factor, addend)
 
+    def as_pointer(self, element: str) -> Pointer:
+        """Of a value whose type is `ptr`."""
+        return Pointer(self.f, element, self.name)
+
     def lane(self, index: int) -> CodeValue:
         return self.f.instruction(self.element, f"extractelement {self}, i32 {index}")
 

@@ -9,7 +9,8 @@ from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Kernel, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
 from nncc.native.codegen.values import CodeValue
-from nncc.native.kernels.formula import OPERATIONS, Formula, Operands, Row
+from nncc.native.kernels.formula import OPERATIONS, Formula
+from nncc.native.kernels.operands import Operands, Row
 from nncc.native.kernels.space import Space
 from nncc.native.views import Address
 

@@ -10,7 +10,8 @@ from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Kernel, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
 from nncc.native.codegen.values import CodeValue, Pointer
-from nncc.native.kernels.formula import Formula, Operands
+from nncc.native.kernels.formula import Formula
+from nncc.native.kernels.operands import Operands
 from nncc.native.kernels.space import Space
 from nncc.native.views import Address
 

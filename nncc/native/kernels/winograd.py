@@ -16,7 +16,8 @@ from nncc.native.codegen.function import Function
 from nncc.native.codegen.kernel import Kernel, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
 from nncc.native.codegen.values import CodeValue
-from nncc.native.kernels.formula import Formula, Operands
+from nncc.native.kernels.formula import Formula
+from nncc.native.kernels.operands import Operands
 from nncc.native.views import Address
 
 # The points are 0, these with both signs, and infinity. Roots of 2 round five times better than the usual 1 and 2.

@@ -6,12 +6,16 @@ from typing import Any
 
 from nncc.ir.layouts import channels_last
 from nncc.ir.padding import Padding, Window
-from nncc.native.lowering.schedule import Schedule, even_blocks
+from nncc.native.lowering.schedule import MULTIPLY_ADDS_A_CYCLE, Schedule, even_blocks
 from nncc.native.plan import Call, Step
-from nncc.native.views import Address, View
+from nncc.native.views import FLOAT_BYTES, Address, View
 
 _SAVED_CYCLES = 5
 """For each vector that is neither written to the last-level cache nor read back from it."""
+_BAND_CACHE_SHARE = 5 / 8
+"""Measured. The rest of the cache is left to the weights, and to the rows that the band reads and writes."""
+_LEAST_CACHE_MULTIPLE = 2
+"""Measured: what lies between the layers must be this many times the cache before bands are faster."""
 
 LowerBand = Callable[[Schedule, View, range, range, Window], None]
 """Lowers both layers, given the scratch between them, its rows, the rows of the result, and the second's window."""
@@ -19,12 +23,18 @@ LowerBand = Callable[[Schedule, View, range, range, Window], None]
 
 def band_height(schedule: Schedule, between: Sequence[int], depth: int, window: Window) -> int:
     """Rows of the result in one band, or 0 if bands do not pay: neighbouring ones both compute the rows they share."""
-    cache, (_, channels, height, width) = schedule.target.cache_bytes, between
-    span, stride = window.spans[0], window.strides[0]
-    rows = (cache * 5 // 8 // (4 * channels * width) - span) // stride + 1
-    if rows < 1 or 4 * channels * height * width < 2 * cache or max(window.filled_pads[0]) >= span:
+    _, channels, height, width = between
+    cache = schedule.target.cache_bytes
+    span = window.spans[0]
+    stride = window.strides[0]
+    row_bytes = FLOAT_BYTES * channels * width
+    rows = (int(cache * _BAND_CACHE_SHARE) // row_bytes - span) // stride + 1
+    if rows < 1 or row_bytes * height < _LEAST_CACHE_MULTIPLE * cache:
         return 0
-    return rows if max(span - stride, 0) / (rows * stride) * depth / 2 < _SAVED_CYCLES else 0
+    if max(window.filled_pads[0]) >= span:  # a band could then have no row of input at all
+        return 0
+    repeated_share = max(span - stride, 0) / (rows * stride)
+    return rows if repeated_share * depth / MULTIPLY_ADDS_A_CYCLE < _SAVED_CYCLES else 0
 
 
 def lower_in_bands(

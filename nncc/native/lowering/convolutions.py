@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,38 +12,62 @@ from nncc.native.lowering import maps, windows
 from nncc.native.lowering.expression import Expression
 from nncc.native.lowering.products import prepare_right, product_call
 from nncc.native.lowering.schedule import Schedule
-from nncc.native.views import Region, View, merged_axes
+from nncc.native.views import Axis, View, merged_axes
+
+_LEAST_DEPTH = 16
+"""Measured: with fewer input channels, a tap alone is too short an inner loop."""
 
 
 def is_depthwise(weights: View, groups: int) -> bool:
-    return groups > 1 and weights.shape[:2] == (groups, 1) and weights.buffer.region is Region.CONSTANT
+    return groups > 1 and weights.shape[:2] == (groups, 1) and weights.is_constant
+
+
+def by_group(weights: View, groups: int) -> View:
+    """The weights with their first axis split into the groups, and the channels of each."""
+    channels, *rest = weights.shape
+    return weights.split((groups, channels // groups, *rest))
 
 
 def direct(schedule: Schedule, x: View, weights: View, window: Window, result: Expression) -> None:
     """`x` is channels-last and padded. The weights are (groups, outputs, inputs, kernel...)."""
     groups, outputs, depth = weights.shape[:3]
     samples, _, *sizes = result.shape
+    sample_stride, channel_stride, *cell_strides = x.strides
     spatial = range(3, window.rank + 3)
-    left = x.laid_out(
-        (groups, samples, *sizes),
-        (
-            depth * x.strides[1],
-            x.strides[0],
-            *(step * stride for step, stride in zip(x.strides[2:], window.strides, strict=True)),
-        ),
-    )
+
+    # The left matrix has a row for each output pixel, which starts at the first cell of its window.
+    pixel_strides = map(operator.mul, cell_strides, window.strides)
+    left = x.laid_out((groups, samples, *sizes), (depth * channel_stride, sample_stride, *pixel_strides))
+    taps, run = _taps(window, cell_strides, depth)
+    matrices = weights.transposed((0, *spatial, 2, 1))
+    right = prepare_right(schedule, matrices, batch_rank=1, rows=samples * math.prod(sizes))
+
+    def as_matrices(view: View) -> View:
+        grouped = view.split((samples, groups, outputs, *sizes))
+        return grouped.transposed((1, 0, *spatial, 2))
+
+    call, items = product_call(schedule, left, taps, run, right, result.mapped(as_matrices))
+    flops = 2 * result.destination.size * depth * window.taps
+    schedule.add("conv {}x{}".format(*right.tile), items, [call], flops)
+
+
+def _taps(window: Window, cell_strides: Sequence[int], depth: int) -> tuple[list[int], int]:
+    """The offset of each run of neighbouring elements in a window, and the length of a run."""
+    tap_strides = list(map(operator.mul, cell_strides, window.dilations))
     # Taps whose cells follow each other in memory, as in a row of a first layer's window, are one longer run.
-    tap_strides = [step * dilation for step, dilation in zip(x.strides[2:], window.dilations, strict=True)]
     axes = merged_axes((*window.kernel, depth), [(*tap_strides, 1)])
-    if axes and axes[-1][1] == (1,) and (axes[-1][0] == depth or depth < 16):
-        run = axes.pop()[0]
-    else:
-        run, axes = depth, merged_axes(window.kernel, [tap_strides])
-    taps = list(map(sum, itertools.product(*([index * stride for index in range(size)] for size, (stride,) in axes))))
-    right = prepare_right(schedule, weights.transposed((0, *spatial, 2, 1)), 1, samples * math.prod(sizes))
-    result = result.mapped(lambda view: view.split((samples, groups, outputs, *sizes)).transposed((1, 0, *spatial, 2)))
-    call, items = product_call(schedule, left, taps, run, right, result)
-    schedule.add("conv {}x{}".format(*right.tile), items, [call], 2 * result.views[0].size * depth * window.taps)
+    if axes:
+        run, strides = axes.pop()
+        if strides == (1,) and (run == depth or depth < _LEAST_DEPTH):
+            return _offsets(axes), run
+    return _offsets(merged_axes(window.kernel, [tap_strides])), depth
+
+
+def _offsets(axes: Sequence[Axis]) -> list[int]:
+    offsets = [0]
+    for size, (stride,) in axes:
+        offsets = [offset + index * stride for offset in offsets for index in range(size)]
+    return offsets
 
 
 class _Phase(NamedTuple):
@@ -53,47 +78,64 @@ class _Phase(NamedTuple):
     first_input: int
     dilation: int
 
+    @property
+    def end_input(self) -> int:
+        return self.first_input + len(self.outputs) + (len(self.taps) - 1) * self.dilation
+
 
 def _phases(window: Window, axis: int, size: int) -> Iterator[_Phase]:
-    stride, dilation, before = window.strides[axis], window.dilations[axis], window.filled_pads[axis][0]
+    stride = window.strides[axis]
+    dilation = window.dilations[axis]
+    before, _ = window.filled_pads[axis]
     common = math.gcd(stride, dilation)
     for phase in range(min(stride, size)):
+        uncropped = phase + before
         # Later taps read earlier inputs, so they come first.
-        last = next(
-            (tap for tap in reversed(range(window.kernel[axis])) if (phase + before - tap * dilation) % stride == 0), -1
+        backwards = reversed(range(window.kernel[axis]))
+        hitting = (tap for tap in backwards if (uncropped - tap * dilation) % stride == 0)
+        last = next(hitting, -1)
+        yield _Phase(
+            outputs=range(phase, size, stride),
+            taps=range(last, -1, -stride // common),
+            first_input=(uncropped - last * dilation) // stride,
+            dilation=dilation // common,
         )
-        taps = range(last, -1, -stride // common)
-        yield _Phase(range(phase, size, stride), taps, (phase + before - last * dilation) // stride, dilation // common)
 
 
 def transposed_margins(window: Window, inputs: Sequence[int], outputs: Sequence[int]) -> tuple[Pads, Window]:
     """The zeros around the input that let every phase read whole windows, and the window that then crops as before."""
-    margins, pads = [], []
+    margins = []
+    pads = []
     for axis, (before, after) in enumerate(window.filled_pads):
-        phases = [phase for phase in _phases(window, axis, outputs[axis]) if phase.taps]
-        low = max([0, *(-phase.first_input for phase in phases)])
-        high = max(
-            [0, *(p.first_input + len(p.outputs) + (len(p.taps) - 1) * p.dilation - inputs[axis] for p in phases)]
-        )
+        low = high = 0
+        for phase in _phases(window, axis, outputs[axis]):
+            if phase.taps:
+                low = max(low, -phase.first_input)
+                high = max(high, phase.end_input - inputs[axis])
+        stride = window.strides[axis]
         margins.append((low, high))
-        pads.append((before + low * window.strides[axis], after + high * window.strides[axis]))
+        pads.append((before + low * stride, after + high * stride))
     return tuple(margins), replace(window, pads=tuple(pads))
 
 
 def transposed(schedule: Schedule, x: View, weights: View, window: Window, groups: int, result: Expression) -> None:
     """`x` is channels-last, and has its margins."""
-    for phases in itertools.product(*(_phases(window, axis, size) for axis, size in enumerate(result.shape[2:]))):
-        part, source, taps = result, x, weights
+    per_axis = [_phases(window, axis, size) for axis, size in enumerate(result.shape[2:])]
+    for phases in itertools.product(*per_axis):
+        part = result
+        source = x
+        taps = weights
         for axis, phase in enumerate(phases, 2):
-            part = part.mapped(lambda view, axis=axis, cells=phase.outputs: view.sliced(axis, cells))  # type: ignore[misc]
+            part = part.sliced(axis, phase.outputs)
             source = source.sliced(axis, range(phase.first_input, x.shape[axis]))
             taps = taps.sliced(axis, phase.taps)
         if not taps.size:
-            maps.compute(schedule, Expression(part.views, [("number", 0.0), *part.terms[1:]]), "fill")
+            maps.compute(schedule, part.with_zero_result(), "fill")
             continue
-        own = Window(taps.shape[2:], dilations=tuple(phase.dilation for phase in phases), pads=((0, 0),) * window.rank)
+        dilations = tuple(phase.dilation for phase in phases)
+        own = Window(taps.shape[2:], dilations=dilations, pads=((0, 0),) * window.rank)
         if is_depthwise(weights, groups):
             windows.slide(schedule, "weigh", source, own, part, taps)
         else:
-            grouped = taps.split((groups, taps.shape[0] // groups, *taps.shape[1:]))
-            direct(schedule, source, grouped.transposed((0, 2, 1, *range(3, window.rank + 3))), own, part)
+            outputs_first = by_group(taps, groups).transposed((0, 2, 1, *range(3, window.rank + 3)))
+            direct(schedule, source, outputs_first, own, part)

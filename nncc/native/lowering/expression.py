@@ -5,13 +5,36 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Binary
-from nncc.ir.types import DTYPE_NAMES
-from nncc.native.kernels.formula import Access, Formula, Term
-from nncc.native.lowering.support import constant_number
-from nncc.native.views import Address, Region, View
+from nncc.ir.types import DTYPE_NAMES, FLOAT32
+from nncc.native.kernels.formula import Access, Formula, Immediate, Load, Lookup, Operation, Power, Result, Term
+from nncc.native.views import Address, View
+
+_COMMUTATIVE = {"add", "mul", "max", "min"}
+_CLAMPS = {"max": "at_least", "min": "at_most"}
+
+# Multiples of a quarter up to 256 are what activations and pixel scales are made of, such as 0.5, 6 and 255.
+_IMMEDIATE_GRAIN = 0.25
+_LARGEST_IMMEDIATE = 256
+
+
+class IndexTable(NamedTuple):
+    """Indices, with the stride and the size of the axis that they point into."""
+
+    indices: View
+    stride: int
+    size: int
+
+
+class Binding(NamedTuple):
+    """A formula, and the arguments that `Operands` reads it with."""
+
+    formula: Formula
+    addresses: list[Address]
+    details: list[int]
 
 
 @dataclass
@@ -25,10 +48,14 @@ class Expression:
 
     @staticmethod
     def of_result(destination: View, bias: View | None = None) -> Expression:
-        expression = Expression([destination], [("result",)])
+        expression = Expression([destination], [Result()])
         if bias is not None:
-            expression.term("add", 0, expression.load(bias))
+            expression.apply("add", 0, expression.load(bias))
         return expression
+
+    @property
+    def destination(self) -> View:
+        return self.views[0]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -38,77 +65,109 @@ class Expression:
     def last(self) -> int:
         return len(self.terms) - 1
 
-    def term(self, *term: object) -> int:
-        self.terms.append(term)
-        return self.last
+    def apply(self, operation: str, *terms: int) -> int:
+        return self._add(Operation(operation, terms))
 
     def load(self, view: View) -> int:
-        return self.term("load", self._operand(view))
+        return self._add(Load(self._operand(view)))
 
-    def lookup(self, source: View, tables: Mapping[int, View]) -> int:
+    def lookup(self, source: View, indices: Mapping[int, View]) -> int:
         """On the listed axes, the source is read where a table says. Its sizes there need not be the expression's."""
-        strides = [0 if axis in tables else stride for axis, stride in enumerate(source.strides)]
-        indexing = [(table, source.strides[axis], source.shape[axis]) for axis, table in tables.items()]
-        return self.look_up_along(source.laid_out(self.shape, strides), indexing)
+        strides = list(source.strides)
+        tables = []
+        for axis, view in indices.items():
+            tables.append(IndexTable(view, source.strides[axis], source.shape[axis]))
+            strides[axis] = 0
+        return self.look_up_along(source.laid_out(self.shape, strides), tables)
 
-    def look_up_along(self, source: View, tables: Sequence[tuple[View, int, int]]) -> int:
-        """Each table comes with the stride and the size of the axis that it points into."""
-        operand, numbers = self._operand(source), [self._operand(table) for table, _, _ in tables]
-        self.indexed |= {number: table[1:] for number, table in zip(numbers, tables, strict=True)}
-        return self.term("lookup", operand, *numbers)
+    def look_up_along(self, source: View, tables: Sequence[IndexTable]) -> int:
+        operand = self._operand(source)
+        numbers = tuple(self._operand(table.indices) for table in tables)
+        for number, table in zip(numbers, tables, strict=True):
+            self.indexed[number] = table.stride, table.size
+        return self._add(Lookup(operand, numbers))
 
     def extend(self, nodes: Sequence[Node], known: dict[Value, int], view_of: Callable[[Value], View]) -> None:
         """Adds elementwise nodes. `known` has the terms of values that are not in memory."""
-        # Where the kernel's own sum is rounded differently anyway, a quotient or a product may be too.
-        is_inexact = self.terms[:1] == [("result",)]
 
         def term_of(value: Value) -> int:
             if value not in known:
-                number = _literal(value)
-                known[value] = self.load(view_of(value)) if number is None else self.term("number", number)
+                number = _immediate(value)
+                known[value] = self.load(view_of(value)) if number is None else self._add(Immediate(number))
             return known[value]
 
+        # Where the kernel's own sum is rounded differently anyway, a quotient or a product may be too.
+        is_inexact = bool(self.terms) and isinstance(self.terms[0], Result)
         for node in nodes:
-            operation, inputs = node.op.mnemonic, list(node.inputs)
-            if operation in ("add", "mul", "max", "min") and constant_number(inputs[0]) is not None:
-                inputs.reverse()
-            number = constant_number(inputs[-1])
-            if node.op is Binary.POW:
-                self.term("power", term_of(inputs[0]), number)
-            elif node.op is Binary.DIV and is_inexact and (divisor := _literal(inputs[1])):
-                self.term("mul", term_of(inputs[0]), self.term("number", 1 / divisor))
-            elif operation in ("max", "min") and number is not None and not math.isnan(number):
-                self.term("at_least" if operation == "max" else "at_most", *map(term_of, inputs))
-            elif node.op is Binary.ADD and is_inexact and self.terms[first := term_of(inputs[0])][0] == "mul":
-                self.term("times_plus", *self.terms[first][1:], term_of(inputs[1]))
-            else:
-                self.term(operation, *map(term_of, inputs))
-            known[node.output] = self.last
+            known[node.output] = self._add(self._term_for(node, term_of, is_inexact))
+
+    def _term_for(self, node: Node, term_of: Callable[[Value], int], is_inexact: bool) -> Term:
+        name = node.op.mnemonic
+        inputs = node.inputs
+        if name in _COMMUTATIVE and inputs[0].number is not None:
+            inputs = inputs[::-1]
+        number = inputs[-1].number
+        first = term_of(inputs[0])
+        match node.op, self.terms[first]:
+            case Binary.POW, _:
+                assert number is not None
+                return Power(first, number)
+            case Binary.DIV, _ if is_inexact and (divisor := _immediate(inputs[1])):
+                return Operation("mul", (first, self._add(Immediate(1 / divisor))))
+            case Binary.ADD, Operation("mul", factors) if is_inexact:
+                return Operation("times_plus", (*factors, term_of(inputs[1])))
+        # A clamp is cheaper than a maximum, which must also pass on a NaN in its second operand.
+        if name in _CLAMPS and number is not None and not math.isnan(number):
+            name = _CLAMPS[name]
+        return Operation(name, tuple(map(term_of, inputs)))
 
     def mapped(self, change: Callable[[View], View]) -> Expression:
         return Expression(list(map(change, self.views)), self.terms, self.indexed)
 
-    def bind(self, steps: Sequence[int], fixed: Sequence[bool] = ()) -> tuple[Formula, list[Address], list[int]]:
-        """The formula and its operands' arguments, given each view's step along the kernel's vectors."""
-        accesses = tuple(
-            Access(DTYPE_NAMES[view.dtype], step if step in (0, 1) else None, bool(fixed) and fixed[index])
-            for index, (view, step) in enumerate(zip(self.views, steps, strict=True))
-        )
-        details = [word for index, step in enumerate(steps) for word in (step, *self.indexed.get(index, (0, 0)))]
-        return Formula(tuple(self.terms), accesses), [view.address for view in self.views], details
+    def sliced(self, axis: int, cells: range) -> Expression:
+        return self.mapped(lambda view: view.sliced(axis, cells))
 
-    def bind_last_axis(self) -> tuple[Formula, list[Address], list[int]]:
+    def with_zero_result(self) -> Expression:
+        """What is left of an expression made by `of_result` where the kernel has nothing to sum."""
+        return Expression(self.views, [Immediate(0.0), *self.terms[1:]])
+
+    def bind(self, steps: Sequence[int], *, mark_fixed: bool = False) -> Binding:
+        """`steps` has each view's step along the kernel's vectors."""
+        accesses = []
+        details: list[int] = []
+        for index, (view, step) in enumerate(zip(self.views, steps, strict=True)):
+            is_fixed = mark_fixed and view.is_constant and view.is_one_row
+            built_in_step = step if step in (0, 1) else None
+            accesses.append(Access(DTYPE_NAMES[view.dtype], built_in_step, is_fixed))
+            details += [step, *self.indexed.get(index, (0, 0))]
+        formula = Formula(tuple(self.terms), tuple(accesses))
+        return Binding(formula, [view.address for view in self.views], details)
+
+    def bind_last_axis(self) -> Binding:
         """For kernels whose vectors lie along the last axis."""
-        steps = [view.strides[-1] if self.shape[-1] > 1 else int(index == 0) for index, view in enumerate(self.views)]
-        fixed = [view.buffer.region is Region.CONSTANT and view.is_one_row for view in self.views]
-        return self.bind(steps, fixed)
+        steps: Sequence[int] = [view.strides[-1] for view in self.views]
+        if self.shape[-1] == 1:
+            steps = self.lone_steps
+        return self.bind(steps, mark_fixed=True)
+
+    @property
+    def lone_steps(self) -> tuple[int, ...]:
+        """For vectors of one element, where any step would do: those with which nothing is gathered or scattered."""
+        return (1,) + (0,) * (len(self.views) - 1)
+
+    def _add(self, term: Term) -> int:
+        self.terms.append(term)
+        return len(self.terms) - 1
 
     def _operand(self, view: View) -> int:
         self.views.append(view.broadcast(self.shape))
         return len(self.views) - 1
 
 
-def _literal(value: Value) -> float | None:
+def _immediate(value: Value) -> float | None:
     """Round numbers are built into the code. Learned ones are operands, or no two layers could share a kernel."""
-    number = constant_number(value) if value.dtype.name == "float32" else None
-    return number if number is not None and (4 * number).is_integer() and abs(number) <= 256 else None
+    number = value.number if value.dtype == FLOAT32 else None
+    if number is None:
+        return None
+    is_round = (number / _IMMEDIATE_GRAIN).is_integer() and abs(number) <= _LARGEST_IMMEDIATE
+    return number if is_round else None

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from nncc.ir import ops
-from nncc.ir.graph import Node
+from nncc.ir.graph import Value
 from nncc.ir.resampling import AxisTaps, resize_taps
 from nncc.ir.types import FLOAT32, Array
 from nncc.native.lowering import maps
-from nncc.native.lowering.expression import Expression
+from nncc.native.lowering.expression import Expression, IndexTable
 from nncc.native.lowering.schedule import Schedule, temporary
 from nncc.native.views import View
 
@@ -16,44 +16,66 @@ Reserve = Callable[[Sequence[int]], View]
 
 
 def gathered(op: ops.Gather | ops.GatherElements, x: View, indices: View, reserve: Reserve) -> Expression:
-    axis = op.axis % len(x.shape)
+    axis = op.axis % x.rank
     if isinstance(op, ops.GatherElements):
         result = Expression([reserve(x.order)])
         result.lookup(x, {axis: indices})
         return result
-    count, trailing = len(indices.shape), len(x.shape) - axis - 1
-    new_axes = [[a] if a < axis else range(axis, axis + count) if a == axis else [a + count - 1] for a in x.order]
-    result = Expression([reserve([new for axes in new_axes for new in axes])])
-    strides = (*x.strides[:axis], *(0,) * count, *x.strides[axis + 1 :])
-    table = indices.split((*indices.shape, *(1,) * trailing))
-    result.look_up_along(x.laid_out(result.shape, strides), [(table, x.strides[axis], x.shape[axis])])
+    result = Expression([reserve(_gathered_order(x, axis, indices.rank))])
+    strides = list(x.strides)
+    strides[axis : axis + 1] = [0] * indices.rank
+    trailing = x.rank - axis - 1
+    table = IndexTable(indices.split(indices.shape + (1,) * trailing), x.strides[axis], x.shape[axis])
+    result.look_up_along(x.laid_out(result.shape, strides), [table])
     return result
 
 
-def resized(schedule: Schedule, node: Node, x: View, reserve: Reserve) -> Expression:
+def _gathered_order(x: View, axis: int, index_rank: int) -> list[int]:
+    """The input's order, with the axes of the indices in the place of the one that they point into."""
+    order = []
+    for old in x.order:
+        if old < axis:
+            order.append(old)
+        elif old == axis:
+            order += range(axis, axis + index_rank)
+        else:
+            order.append(old + index_rank - 1)
+    return order
+
+
+def resized(schedule: Schedule, op: ops.Resize, x: View, target: Value, reserve: Reserve) -> Expression:
     """Nearest neighbours are one pass. Interpolation is one for each axis, of which the last is left to the caller."""
-    assert isinstance(node.op, ops.Resize) and node.inputs[1].data is not None
-    tables, result = resize_taps(node.op, x.shape, node.inputs[1].data), Expression([reserve(x.order)])
-    if node.op.interpolation is ops.Interpolation.NEAREST or not tables:
-        result.lookup(x, {taps.axis: _along(taps.cells[:, 0], taps.axis, x) for taps in tables})
+    assert target.data is not None
+    tables = resize_taps(op, x.shape, target.data)
+    result = Expression([reserve(x.order)])
+    if op.interpolation is ops.Interpolation.NEAREST or not tables:
+        nearest = {taps.axis: _along(taps.cells[:, 0], taps.axis, x) for taps in tables}
+        result.lookup(x, nearest)
         return result
     *early, last = sorted(tables, key=lambda taps: -x.order.index(taps.axis))
     for taps in early:
-        halfway = temporary(
-            [len(taps.cells) if axis == taps.axis else size for axis, size in enumerate(x.shape)], x.order
-        )
+        shape = list(x.shape)
+        shape[taps.axis] = len(taps.cells)
+        halfway = temporary(shape, x.order)
         maps.compute(schedule, _mixed(Expression([halfway]), x, taps), "resize")
         x = halfway
     return _mixed(result, x, last)
 
 
 def _mixed(result: Expression, x: View, taps: AxisTaps) -> Expression:
+    """Adds the weighted sum of one axis's taps to an empty expression."""
+    total = None
     for cells, weights in zip(taps.cells.T, taps.weights.T.astype(FLOAT32), strict=True):
-        total = [result.last] if result.terms else []
-        factors = result.lookup(x, {taps.axis: _along(cells, taps.axis, x)}), result.load(_along(weights, taps.axis, x))
-        result.term("times_plus" if total else "mul", *factors, *total)
+        cell = result.lookup(x, {taps.axis: _along(cells, taps.axis, x)})
+        weight = result.load(_along(weights, taps.axis, x))
+        if total is None:
+            result.apply("mul", cell, weight)
+        else:
+            result.apply("times_plus", cell, weight, total)
+        total = result.last
     return result
 
 
 def _along(vector: Array, axis: int, x: View) -> View:
-    return View.of(vector.reshape((-1,) + (1,) * (len(x.shape) - 1 - axis)))
+    trailing = x.rank - axis - 1
+    return View.of(vector.reshape((-1,) + (1,) * trailing))

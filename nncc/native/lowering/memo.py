@@ -21,8 +21,12 @@ class Memo:
         """Kept for as long as the weights' array lives."""
         array = weights.buffer.data
         if id(array) not in self._by_array:
-            weakref.finalize(array, _forget, weakref.ref(self), id(array)).atexit = False
-        return _kept(self._by_array.setdefault(id(array), {}), (topic, *weights[1:]), work_out)
+            # The link is weak, or an array that outlives the model would keep all its packed weights alive.
+            finalizer = weakref.finalize(array, _forget, weakref.ref(self), id(array))
+            finalizer.atexit = False
+        store = self._by_array.setdefault(id(array), {})
+        key = topic, weights.shape, weights.strides, weights.offset, weights.dtype
+        return _kept(store, key, work_out)
 
     def of_layer(self, topic: Hashable, work_out: Callable[[], Kept]) -> Kept:
         return _kept(self._by_layer, topic, work_out)
@@ -31,12 +35,16 @@ class Memo:
 def elements(constant: View) -> Array:
     """A constant view as an array, without a copy."""
     assert constant.buffer.data is not None
+    start = constant.buffer.data.reshape(-1)[constant.offset :]
     strides = [stride * constant.dtype.itemsize for stride in constant.strides]
-    return np.lib.stride_tricks.as_strided(constant.buffer.data.reshape(-1)[constant.offset :], constant.shape, strides)
+    return np.lib.stride_tricks.as_strided(start, constant.shape, strides)
 
 
 def _kept(store: dict[Hashable, Any], key: Hashable, work_out: Callable[[], Kept]) -> Kept:
-    kept: Kept = store[key] if key in store else store.setdefault(key, work_out())
+    if key not in store:
+        # Two threads may both work it out, and must then use the same answer.
+        store.setdefault(key, work_out())
+    kept: Kept = store[key]
     return kept
 
 

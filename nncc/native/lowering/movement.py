@@ -9,78 +9,102 @@ from nncc.ir.types import FLOAT32
 from nncc.native.lowering import maps
 from nncc.native.lowering.placement import Placement, concat_parts, interior, reshaped_order
 from nncc.native.lowering.schedule import Schedule, temporary
-from nncc.native.lowering.support import integers, pad_amounts
 from nncc.native.views import View
 
 _ZERO = View.of(np.zeros((), FLOAT32))
 
 
 def move(schedule: Schedule, placement: Placement, node: Node) -> View:
-    x, shape = placement.view(node.inputs[0]), node.output.tensor.sizes
-    match node.op:
+    x = placement.view(node.inputs[0])
+    match op := node.op:
         case ops.Transpose(perm):
             return x.transposed(perm)
         case ops.Broadcast():
-            return x.broadcast(shape)
+            return x.broadcast(node.output.tensor.sizes)
         case ops.Slice():
-            axes, starts, ends, *steps = map(integers, node.inputs[1:])
-            for axis, *bounds in zip(axes, starts, ends, steps[0] if steps else [1] * len(axes), strict=True):
-                x = x.sliced(axis, ops.Slice.indices(x.shape[axis], *bounds))
-            return x
+            return _slice(x, op.spans(node))
         case ops.Concat():
-            sources = list(map(placement.view, node.inputs))
-            whole = placement.reserve(node.output, max(sources, key=lambda view: view.size).order, any_order=True)
-            for source, part in zip(sources, concat_parts(node, whole), strict=True):
-                maps.copy(schedule, source, part)
-            return whole
+            return _concat(schedule, placement, op, node)
         case ops.Pad():
-            return _pad(schedule, placement, node, x)
+            return _pad(schedule, placement, op, node, x)
         case ops.Tile():
-            whole = placement.reserve(node.output, x.order, any_order=True)
-            pairs = [
-                size for whole_size, size in zip(shape, x.shape, strict=True) for size in (whole_size // size, size)
-            ]
-            maps.copy(
-                schedule, x.split([n for size in x.shape for n in (1, size)]).broadcast(pairs), whole.split(pairs)
-            )
-            return whole
-    return x.reshaped(shape) or _reshaped_copy(schedule, placement, node, x)
+            return _tile(schedule, placement, node, x)
+    return _reshape(schedule, placement, node, x)
 
 
-def _reshaped_copy(schedule: Schedule, placement: Placement, node: Node, x: View) -> View:
+def _slice(x: View, spans: list[range]) -> View:
+    for axis, cells in enumerate(spans):
+        if cells != range(x.shape[axis]):
+            x = x.sliced(axis, cells)
+    return x
+
+
+def _concat(schedule: Schedule, placement: Placement, op: ops.Concat, node: Node) -> View:
+    sources = list(map(placement.view, node.inputs))
+    largest = max(sources, key=lambda view: view.size)
+    whole = placement.reserve(node.output, largest.order, any_order=True)
+    for source, part in zip(sources, concat_parts(op, node, whole), strict=True):
+        maps.copy(schedule, source, part)
+    return whole
+
+
+def _tile(schedule: Schedule, placement: Placement, node: Node, x: View) -> View:
+    """Each axis is split into its repeats and the input's cells, and the input is broadcast along the repeats."""
+    whole = placement.reserve(node.output, x.order, any_order=True)
+    once = []
+    repeated = []
+    for size, whole_size in zip(x.shape, whole.shape, strict=True):
+        once += [1, size]
+        repeated += [whole_size // size, size]
+    maps.copy(schedule, x.split(once).broadcast(repeated), whole.split(repeated))
+    return whole
+
+
+def _reshape(schedule: Schedule, placement: Placement, node: Node, x: View) -> View:
     shape = node.output.tensor.sizes
+    if view := x.reshaped(shape):
+        return view
     result = placement.reserve(node.output, reshaped_order(x, shape))
+    # The copy walks the input's axes, so the result must have a view with those.
     if result.reshaped(x.shape) is None:
         result = temporary(shape)
     maps.copy(schedule, x, result.split(x.shape))
     return result
 
 
-def _pad(schedule: Schedule, placement: Placement, node: Node, x: View) -> View:
-    assert isinstance(node.op, ops.Pad)
-    whole, amounts = placement.reserve(node.output, x.order, any_order=True), pad_amounts(node)
-    for axis, (before, after) in enumerate(amounts):
-        x = x.sliced(axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
-    done = interior(node, whole)
-    maps.copy(schedule, x, done)
+def _pad(schedule: Schedule, placement: Placement, op: ops.Pad, node: Node, x: View) -> View:
+    amounts = op.amounts(node)
+    assert amounts is not None
+    whole = placement.reserve(node.output, x.order, any_order=True)
+    crops = [(-before, -after) for before, after in amounts]
+    done = interior(whole, amounts)
+    maps.copy(schedule, interior(x, crops), done)
     fill = placement.view(node.inputs[4]) if len(node.inputs) > 4 else _ZERO
     # Each axis grows the finished part, so that later ones fill the corners too.
     for axis in reversed(whole.order):
-        before, size = max(amounts[axis][0], 0), done.shape[axis]
-        grown = done.sliced(axis, range(-before, whole.shape[axis] - before))
-        for cells in filter(None, (range(-before, 0), range(size, whole.shape[axis] - before))):
-            border = done.sliced(axis, cells)
-            source = (
-                fill if node.op.mode is PadMode.CONSTANT else done.sliced(axis, _mirrored(node.op.mode, cells, size))
-            )
-            maps.copy(schedule, source.broadcast(border.shape), border, "border")
-        done = grown
+        start = -max(amounts[axis][0], 0)
+        stop = start + whole.shape[axis]
+        for cells in (range(start, 0), range(done.shape[axis], stop)):
+            if cells:
+                _fill_border(schedule, op.mode, done, axis, cells, fill)
+        done = done.sliced(axis, range(start, stop))
     return whole
 
 
-def _mirrored(mode: PadMode, cells: range, size: int) -> range:
+def _fill_border(schedule: Schedule, mode: PadMode, done: View, axis: int, cells: range, fill: View) -> None:
+    """`cells` lie before or after those that are done."""
+    border = done.sliced(axis, cells)
+    source = fill
+    if mode is not PadMode.CONSTANT:
+        source = done.sliced(axis, _repeated_cells(mode, cells, done.shape[axis]))
+    maps.copy(schedule, source.broadcast(border.shape), border, "border")
+
+
+def _repeated_cells(mode: PadMode, cells: range, size: int) -> range:
     """The cells of the input that the border cells on one side repeat."""
-    edge, outward = (0, -1) if cells.start < 0 else (size - 1, 1)
+    is_before = cells.start < 0
+    edge = 0 if is_before else size - 1
+    outward = -1 if is_before else 1
     if mode is PadMode.EDGE:
         return range(edge, edge + 1)
     if mode is PadMode.WRAP:

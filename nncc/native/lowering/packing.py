@@ -6,10 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from nncc.ir.dims import ceil_div
 from nncc.ir.types import Array
 from nncc.native.execution.memory import aligned_empty
 
 _LEAST_SHARED_FLOATS = 1 << 17
+"""Measured: fewer are packed in less time than threads take to start."""
+_MOST_PACKING_THREADS = 4
+"""Threads are started anew for each array, so each further one costs as much as the last and saves less."""
 
 
 def packed_panels(matrices: Array, batch_rank: int, vectors: int, lanes: int, threads: int = 1) -> Array:
@@ -17,31 +21,41 @@ def packed_panels(matrices: Array, batch_rank: int, vectors: int, lanes: int, th
 
     Vectors start where `vector_start` puts them: one that would overhang moves back, and a lone short one has zeros.
     """
-    columns, width = matrices.shape[-1], vectors * lanes
-    batch, depth, whole = matrices.shape[:batch_rank], matrices.shape[batch_rank:-1], columns // width
-    packed = aligned_empty((*batch, -(-columns // width), *depth, width))
+    batch = matrices.shape[:batch_rank]
+    *depth, columns = matrices.shape[batch_rank:]
+    width = vectors * lanes
+    whole_panels = columns // width
+    packed = aligned_empty((*batch, ceil_div(columns, width), *depth, width))
     by_panel = np.moveaxis(packed, batch_rank, -2)
-    source = matrices[..., : whole * width].reshape(*batch, *depth, whole, width)
+    source = matrices[..., : whole_panels * width].reshape(*batch, *depth, whole_panels, width)
 
     def copy(panels: slice) -> None:
         by_panel[..., panels, :] = source[..., panels, :]
 
-    share_out(copy, whole, threads if packed.size >= _LEAST_SHARED_FLOATS else 1)
+    share_out(copy, whole_panels, threads if packed.size >= _LEAST_SHARED_FLOATS else 1)
     if columns % width:
-        starts = np.minimum(whole * width + np.arange(vectors) * lanes, max(columns - lanes, 0))
-        chosen = (starts[:, None] + np.arange(lanes)).ravel()
-        by_panel[..., whole, :] = np.where(chosen < columns, matrices[..., np.minimum(chosen, columns - 1)], 0)
+        by_panel[..., whole_panels, :] = _last_panel(matrices, whole_panels * width, vectors, lanes)
     return packed
+
+
+def _last_panel(matrices: Array, first_column: int, vectors: int, lanes: int) -> Array:
+    columns = matrices.shape[-1]
+    last_start = max(columns - lanes, 0)
+    starts = np.minimum(first_column + np.arange(vectors) * lanes, last_start)
+    chosen = (starts[:, None] + np.arange(lanes)).ravel()
+    panel = matrices[..., np.minimum(chosen, columns - 1)]
+    return np.where(chosen < columns, panel, 0)
 
 
 def share_out(work: Callable[[slice], None], count: int, threads: int) -> None:
     """Most of packing is the first touch of new memory, which threads can do side by side."""
-    parts = min(threads, 4)
-    first, *others = itertools.starmap(slice, itertools.pairwise(count * part // parts for part in range(parts + 1)))
+    parts = min(threads, _MOST_PACKING_THREADS)
+    bounds = [count * part // parts for part in range(parts + 1)]
+    first, *others = itertools.starmap(slice, itertools.pairwise(bounds))
     if not others:
         work(first)
         return
     with ThreadPoolExecutor(len(others), "nncc-pack") as helpers:
         results = helpers.map(work, others)
         work(first)
-        list(results)
+        list(results)  # raises what a thread raised

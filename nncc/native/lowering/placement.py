@@ -1,26 +1,25 @@
 """Decides where each result is written. Its best place is inside what its reader would otherwise copy it to."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from nncc.ir import ops
 from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.layouts import channels_last, inverse
+from nncc.native.lowering.fusion import Readers
 from nncc.native.lowering.schedule import temporary
-from nncc.native.lowering.support import RESHAPES, pad_amounts
-from nncc.native.views import Buffer, Region, View
+from nncc.native.views import Buffer, Region, View, order_ending_in
 
 _FURTHEST_LOOK = 60
+"""Readers of readers are followed by recursion, which a long chain of Concats must not take to Python's limit."""
 
 
 class Placement:
-    def __init__(self, graph: Graph, readers: Mapping[Value, Sequence[Node]]) -> None:
-        arguments = [
-            View.dense(Buffer(Region.ARGUMENT, value.tensor.nbytes, number), value.tensor.sizes, dtype=value.dtype)
-            for number, value in enumerate((*graph.inputs, *graph.outputs))
-        ]
-        self.views = dict(zip(graph.inputs, arguments, strict=False))
-        self.outputs = dict(zip(graph.outputs, arguments[len(graph.inputs) :], strict=True))
+    def __init__(self, graph: Graph, readers: Readers) -> None:
+        inputs = enumerate(graph.inputs)
+        outputs = enumerate(graph.outputs, len(graph.inputs))
+        self.views = {value: _argument(value, number) for number, value in inputs}
+        self.outputs = {value: _argument(value, number) for number, value in outputs}
         self._readers = readers
         self._reserved: dict[Value, View] = {}
         self._concat_parts: dict[Node, dict[Value, View]] = {}
@@ -34,73 +33,106 @@ class Placement:
     def reserve(self, value: Value, order: Sequence[int], *, any_order: bool = False, depth: int = 0) -> View:
         """Room for a value. Its innermost axis is `order`'s last, unless `any_order` lets a sole reader decide."""
         if value not in self._reserved:
-            readers = self._readers[value]
-            if any_order and len(order) > 2 and any(map(_reads_channels_last, readers)):
-                order = channels_last(len(order))
-            home = self._home(value, order, depth)
-            is_free = any_order and len(readers) + (value in self.outputs) == 1
-            fits = home is not None and (is_free or not order or home.is_contiguous_along(order[-1]))
-            self._reserved[value] = home if home and fits else temporary(value.tensor.sizes, order, value.dtype)
+            self._reserved[value] = self._find_room(value, order, any_order, depth)
         return self._reserved[value]
 
+    def _find_room(self, value: Value, order: Sequence[int], any_order: bool, depth: int) -> View:
+        readers = self._readers[value]
+        if any_order and len(order) > 2 and any(map(_reads_channels_last, readers)):
+            order = channels_last(len(order))
+        if home := self._home(value, order, depth):
+            uses = len(readers) + (value in self.outputs)
+            reader_decides = any_order and uses == 1
+            if reader_decides or not order or home.is_contiguous_along(order[-1]):
+                return home
+        return temporary(value.tensor.sizes, order, value.dtype)
+
     def _home(self, value: Value, order: Sequence[int], depth: int) -> View | None:
-        if value in self.outputs or depth > _FURTHEST_LOOK:
-            return self.outputs.get(value)
-        readers, shape = self._readers[value], value.tensor.sizes
-        for reader in readers:
-            if isinstance(reader.op, ops.Concat):
-                whole = self.reserve(reader.output, order, any_order=True, depth=depth + 1)
-                return self._parts(reader, whole)[value]
-            if (
-                isinstance(reader.op, ops.Pad)
-                and value is reader.inputs[0]
-                and min(map(min, pad_amounts(reader)), default=0) >= 0
-            ):
-                return interior(reader, self.reserve(reader.output, order, any_order=True, depth=depth + 1))
-        if len(readers) != 1:
+        """Where the value would be copied to, were it written anywhere else."""
+        if value in self.outputs:
+            return self.outputs[value]
+        if depth > _FURTHEST_LOOK:
             return None
-        op, result = readers[0].op, readers[0].output
-        if isinstance(op, ops.Transpose):
-            home = self._home(result, [op.perm.index(axis) for axis in order], depth + 1)
-            return home and home.transposed(inverse(op.perm))
-        if isinstance(op, RESHAPES):
-            own = temporary(shape, order)
-            if kept := own.reshaped(result.tensor.sizes):
-                home = self._home(result, kept.order, depth + 1)
-            else:
-                home = self.reserve(result, reshaped_order(own, result.tensor.sizes), depth=depth + 1)
-            return home and home.reshaped(shape)
+        readers = self._readers[value]
+        for reader in readers:
+            if home := self._part_of_result(value, reader, order, depth + 1):
+                return home
+        if len(readers) == 1:
+            return self._view_of_result(value, readers[0], order, depth + 1)
         return None
 
-    def _parts(self, concat: Node, whole: View) -> dict[Value, View]:
-        if concat not in self._concat_parts:
-            self._concat_parts[concat] = dict(zip(concat.inputs, concat_parts(concat, whole), strict=True))
-        return self._concat_parts[concat]
+    def _part_of_result(self, value: Value, reader: Node, order: Sequence[int], depth: int) -> View | None:
+        """The value's place in the result of a Concat, or of a Pad that crops nothing."""
+        match op := reader.op:
+            case ops.Concat():
+                whole = self.reserve(reader.output, order, any_order=True, depth=depth)
+                return self._parts(op, reader, whole)[value]
+            case ops.Pad() if value is reader.inputs[0]:
+                amounts = op.amounts(reader)
+                if amounts is not None and all(min(pair) >= 0 for pair in amounts):
+                    whole = self.reserve(reader.output, order, any_order=True, depth=depth)
+                    return interior(whole, amounts)
+        return None
+
+    def _view_of_result(self, value: Value, reader: Node, order: Sequence[int], depth: int) -> View | None:
+        """The home of a transpose's or a reshape's result, seen with the value's own axes."""
+        result = reader.output
+        match reader.op:
+            case ops.Transpose(perm):
+                home = self._home(result, [perm.index(axis) for axis in order], depth)
+                return None if home is None else home.transposed(inverse(perm))
+            case ops.Reshaping():
+                own = temporary(value.tensor.sizes, order)
+                if as_view := own.reshaped(result.tensor.sizes):
+                    home = self._home(result, as_view.order, depth)
+                else:
+                    home = self.reserve(result, reshaped_order(own, result.tensor.sizes), depth=depth)
+                return None if home is None else home.reshaped(own.shape)
+        return None
+
+    def _parts(self, op: ops.Concat, node: Node, whole: View) -> dict[Value, View]:
+        # Kept, because each of a wide Concat's inputs asks.
+        if node not in self._concat_parts:
+            parts = concat_parts(op, node, whole)
+            self._concat_parts[node] = dict(zip(node.inputs, parts, strict=True))
+        return self._concat_parts[node]
+
+
+def _argument(value: Value, number: int) -> View:
+    buffer = Buffer(Region.ARGUMENT, value.tensor.nbytes, number)
+    return View.dense(buffer, value.tensor.sizes, dtype=value.dtype)
 
 
 def _reads_channels_last(node: Node) -> bool:
     return isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Pool)
 
 
-def concat_parts(node: Node, whole: View) -> list[View]:
-    assert isinstance(node.op, ops.Concat)
-    parts, start = [], 0
+def concat_parts(op: ops.Concat, node: Node, whole: View) -> list[View]:
+    parts = []
+    start = 0
     for value in node.inputs:
-        end = start + value.tensor.sizes[node.op.axis]
-        parts.append(whole.sliced(node.op.axis, range(start, end)))
+        end = start + value.tensor.sizes[op.axis]
+        parts.append(whole.sliced(op.axis, range(start, end)))
         start = end
     return parts
 
 
-def interior(pad: Node, whole: View) -> View:
-    for axis, (before, after) in enumerate(pad_amounts(pad)):
+def interior(whole: View, borders: Sequence[tuple[int, int]]) -> View:
+    """What lies within a border before and after each axis. A negative border counts as none."""
+    for axis, (before, after) in enumerate(borders):
         if before > 0 or after > 0:
-            whole = whole.sliced(axis, range(max(before, 0), whole.shape[axis] - max(after, 0)))
+            stop = whole.shape[axis] - max(after, 0)
+            whole = whole.sliced(axis, range(max(before, 0), stop))
     return whole
 
 
 def reshaped_order(source: View, shape: Sequence[int]) -> list[int]:
     """An order for a reshaped copy whose innermost axis holds the source's."""
-    inner_step = math.prod(source.shape[source.order[-1] + 1 :])
-    inner = next(axis for axis, size in enumerate(shape) if size > 1 and math.prod(shape[axis + 1 :]) <= inner_step)
-    return sorted(range(len(shape)), key=lambda axis: axis == inner)
+    inner_step = _row_major_step(source.shape, source.order[-1])
+    long_axes = (axis for axis, size in enumerate(shape) if size > 1)
+    inner = next(axis for axis in long_axes if _row_major_step(shape, axis) <= inner_step)
+    return order_ending_in(inner, len(shape))
+
+
+def _row_major_step(shape: Sequence[int], axis: int) -> int:
+    return math.prod(shape[axis + 1 :])

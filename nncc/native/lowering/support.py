@@ -4,24 +4,37 @@ import math
 
 from nncc.ir import ops
 from nncc.ir.dims import is_static
-from nncc.ir.graph import Node, Value
+from nncc.ir.graph import Node
 from nncc.ir.types import BOOL, FLOAT32, INT32, INT64, kind_of
 
 ELEMENTWISE = (ops.Unary, ops.Binary, ops.Compare, ops.Select, ops.Cast)
-RESHAPES = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Identity)
 
-_WITHOUT_KERNEL = {
-    *(
-        ops.Unary(f"{inverse}{name}{hyperbolic}")
-        for inverse in ("", "a")
-        for name in ("sin", "cos", "tan")
-        for hyperbolic in ("", "h")
-    ),
-    ops.Binary.MOD,
-    ops.Binary.REM,
-} - {ops.Unary.TANH}
+_ALWAYS_SUPPORTED = (
+    ops.BatchNorm,
+    ops.Broadcast,
+    ops.Concat,
+    ops.Conv,
+    ops.Cumulative,
+    ops.MatMul,
+    ops.Reduce,
+    ops.Reshaping,
+    ops.Slice,
+    ops.Softmax,
+    ops.Tile,
+    ops.Transpose,
+)
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh")
+_WITHOUT_KERNEL = {*map(ops.Unary, _TRIGONOMETRIC), ops.Binary.MOD, ops.Binary.REM}
+
+# These are far above what networks use. They bound the work that an odd model can ask of the compiler or of a kernel.
 _MOST_PHASES = 4096
+"""Each phase of a transposed convolution is a step of its own."""
 _MOST_TAPS = 1 << 16
+"""A pool's kernel visits all of a window's taps along the last axis, even those that lie in the padding."""
+_MOST_LRN_CHANNELS = 33
+"""Each channel of an LRN's window is spelt out as a slice and an addition."""
+_LARGEST_EXPONENT = 64
+"""A whole exponent is spelt out as multiplications, and the rounding error grows with it."""
 
 
 def supports(node: Node) -> bool:
@@ -39,20 +52,20 @@ def supports(node: Node) -> bool:
     return operands[0].dtype == FLOAT32 and _supports_layer(node)
 
 
-def constant_number(value: Value) -> float | None:
-    return float(value.data.item()) if value.data is not None and value.data.size == 1 else None
-
-
 def _supports_elementwise(node: Node) -> bool:
     dtypes = {value.dtype for value in node.inputs}
-    if isinstance(node.op, ops.Cast):
-        return node.op.to == FLOAT32 and all(dtype == FLOAT32 or kind_of(dtype) != "f" for dtype in dtypes)
-    if node.op is ops.Binary.POW:
-        exponent = constant_number(node.inputs[1])
-        if exponent is None or not math.isfinite(exponent) or abs(exponent) > 64:
+    match node.op:
+        case ops.Cast(to):
+            return to == FLOAT32 and all(kind_of(dtype) != "f" for dtype in dtypes - {FLOAT32})
+        case ops.Compare():
+            return dtypes == {FLOAT32}
+        case ops.Binary.POW if not _is_modest_exponent(node.inputs[1].number):
             return False
-    compared = {FLOAT32} if isinstance(node.op, ops.Compare) else {FLOAT32, BOOL}
-    return dtypes <= compared and node.op not in _WITHOUT_KERNEL
+    return dtypes <= {FLOAT32, BOOL} and node.op not in _WITHOUT_KERNEL
+
+
+def _is_modest_exponent(exponent: float | None) -> bool:
+    return exponent is not None and abs(exponent) <= _LARGEST_EXPONENT
 
 
 def _supports_layer(node: Node) -> bool:
@@ -60,33 +73,27 @@ def _supports_layer(node: Node) -> bool:
         case ops.ConvTranspose(window):
             return math.prod(window.strides) <= _MOST_PHASES
         case ops.Pool(_, window):
-            return window.taps <= _MOST_TAPS or window.kernel == node.inputs[0].tensor.sizes[2:]
+            is_global = window.kernel == node.inputs[0].tensor.sizes[2:]
+            return window.taps <= _MOST_TAPS or is_global
         case ops.Gather() | ops.GatherElements():
             return node.inputs[1].dtype in (INT32, INT64)
-        case ops.Resize():
-            return not node.op.antialias and node.op.coordinates is not ops.Coordinates.TF_CROP_AND_RESIZE
+        case ops.Resize(antialias=antialias, coordinates=coordinates):
+            return not antialias and coordinates is not ops.Coordinates.TF_CROP_AND_RESIZE
         case ops.Lrn(size, _, beta):
-            return size <= 33 and abs(beta) <= 64
-        case ops.Pad(mode):
-            # Wrapping more than once around, and a crop that leaves nothing, are left to the interpreter.
-            sizes = node.inputs[0].tensor.sizes
-            limits = (
-                size + min(*pair, 0) + min(max(pair), 0) for size, pair in zip(sizes, pad_amounts(node), strict=True)
-            )
-            pairs = zip(limits, pad_amounts(node), strict=True)
-            return all(left > 0 and (mode is not ops.PadMode.WRAP or max(pair) <= left) for left, pair in pairs)
-    whole = (ops.Conv, ops.MatMul, ops.Reduce, ops.Softmax, ops.BatchNorm, ops.Concat, ops.Cumulative)
-    return isinstance(node.op, (*whole, ops.Transpose, ops.Slice, ops.Broadcast, ops.Tile, *RESHAPES))
+            return size <= _MOST_LRN_CHANNELS and _is_modest_exponent(beta)
+        case ops.Pad() as op:
+            return _supports_pad(op, node)
+    return isinstance(node.op, _ALWAYS_SUPPORTED)
 
 
-def integers(value: Value) -> list[int]:
-    assert value.data is not None
-    return [int(number) for number in value.data.flat]
-
-
-def pad_amounts(node: Node) -> list[tuple[int, int]]:
-    """A Pad's (before, after) for every axis."""
-    amounts = [(0, 0)] * len(node.inputs[0].tensor.sizes)
-    for axis, before, after in zip(*map(integers, node.inputs[1:4]), strict=True):
-        amounts[axis] = before, after
-    return amounts
+def _supports_pad(op: ops.Pad, node: Node) -> bool:
+    """Wrapping more than once around, and a crop that leaves nothing, are left to the interpreter."""
+    amounts = op.amounts(node)
+    if amounts is None:
+        return False
+    for size, (before, after) in zip(node.inputs[0].tensor.sizes, amounts, strict=True):
+        kept = size + min(before, 0) + min(after, 0)
+        wraps_again = op.mode is ops.PadMode.WRAP and max(before, after) > kept
+        if kept <= 0 or wraps_again:
+            return False
+    return True

@@ -88,9 +88,9 @@ def pooled(op: Pool, inputs: tuple[int, ...], destination: View) -> Expression:
     result = Expression.of_result(destination)
     counts = _cell_counts(op, inputs, destination.shape[2:])
     if op.kind is not Pooling.MAX:
-        result.term("mul", 0, result.load(View.of((1 / np.maximum(counts, 1)).astype(FLOAT32))))
+        result.apply("mul", 0, result.load(View.of((1 / np.maximum(counts, 1)).astype(FLOAT32))))
     elif not counts.all():
-        result.term(
+        result.apply(
             "at_least", 0, result.load(View.of(np.where(counts, -np.inf, lowest_finite(FLOAT32)).astype(FLOAT32)))
         )
     return result

@@ -1,0 +1,151 @@
+"""The code that reads a formula's operands, evaluates its terms and stores its result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nncc.native.codegen import transcendental
+from nncc.native.codegen.function import Function
+from nncc.native.codegen.kernel import Addresses
+from nncc.native.codegen.lanes import Lanes
+from nncc.native.codegen.values import WORD, CodeValue, Pointer
+from nncc.native.kernels.formula import OPERATIONS, Formula, Immediate, Load, Lookup, Operation, Power, Result
+from nncc.native.plan import ARENA_BASE
+
+# The details of an operand: its step along the vectors and, of a table, the stride and size of the axis it indexes.
+_STEP, _INDEXED_STRIDE, _INDEXED_SIZE, _DETAIL_WORDS = range(4)
+
+
+class Operands:
+    """A formula's operands at run time."""
+
+    def __init__(self, f: Function, formula: Formula, addresses: Addresses, details: Pointer) -> None:
+        self.f = f
+        self.formula = formula
+        self._details = details
+        numbered = list(enumerate(formula.accesses))
+        self._starts = [addresses[operand].to(access.element) for operand, access in numbered]
+        self._steps: list[CodeValue | int] = []
+        for operand, access in numbered:
+            self._steps.append(self._detail(operand, _STEP) if access.step is None else access.step)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def start(self, operand: int) -> Pointer:
+        return self._starts[operand]
+
+    def row(self, offsets: Sequence[CodeValue]) -> Row:
+        starts = []
+        for access, start, offset in zip(self.formula.accesses, self._starts, offsets, strict=True):
+            starts.append(start if access.is_fixed else start + offset)
+        return Row(self, starts)
+
+    def cell(self, start: Pointer, operand: int, column: CodeValue | int) -> Pointer:
+        if self.formula.accesses[operand].step == 0:
+            return start
+        return start + column * self._steps[operand]
+
+    def looked_up(self, table: int, cell: Pointer) -> CodeValue:
+        """An index's offset. One out of range is reported in the arena's first word, and reads cell 0."""
+        f = self.f
+        stride = self._detail(table, _INDEXED_STRIDE)
+        size = self._detail(table, _INDEXED_SIZE)
+        index = cell[0] if cell.element == WORD else cell[0].convert("sext", WORD)
+        index = (index < 0).select(index + size, index)
+        with f.when(~index.is_index_of(size)):
+            arena = f.pointer("bases", "ptr")[ARENA_BASE].as_pointer(WORD)
+            arena[0] = f.word(1)
+        return index.is_index_of(size).select(index, 0) * stride
+
+    def _detail(self, operand: int, word: int) -> CodeValue:
+        return self._details[operand * _DETAIL_WORDS + word]
+
+
+class Row:
+    """The operands along one row of a kernel's work."""
+
+    def __init__(self, operands: Operands, starts: list[Pointer]) -> None:
+        self._operands = operands
+        self._starts = starts
+        self._accesses = operands.formula.accesses
+        self._lane_tables: dict[int, list[int]] = {}
+        for term in operands.formula.terms:
+            if isinstance(term, Lookup):
+                self._prepare(term)
+
+    def _prepare(self, lookup: Lookup) -> None:
+        """A table that has one index for the whole row is read here, once. The others are read lane by lane."""
+        self._lane_tables[lookup.operand] = []
+        for table in lookup.tables:
+            if self._accesses[table].step == 0:
+                self._starts[lookup.operand] += self._operands.looked_up(table, self._starts[table])
+            else:
+                self._lane_tables[lookup.operand].append(table)
+
+    def start(self, operand: int) -> Pointer:
+        return self._starts[operand]
+
+    def moved(self, offsets: Sequence[CodeValue | int]) -> Row:
+        starts = [start + offset for start, offset in zip(self._starts, offsets, strict=True)]
+        return Row(self._operands, starts)
+
+    def finish(self, column: CodeValue, lanes: Lanes, result: CodeValue | None = None) -> None:
+        self.store(column, lanes, self.evaluate(column, lanes, result))
+
+    def evaluate(self, column: CodeValue, lanes: Lanes, result: CodeValue | None = None) -> CodeValue:
+        values: list[CodeValue] = []
+        for term in self._operands.formula.terms:
+            match term:
+                case Result():
+                    assert result is not None
+                    value = result
+                case Immediate(number):
+                    value = lanes.f.floats(number)
+                case Load(operand) | Lookup(operand):
+                    value = self._load(operand, column, lanes)
+                case Power(base, exponent):
+                    value = transcendental.power(values[base], exponent)
+                case Operation(name, terms):
+                    value = OPERATIONS[name](*(values[earlier] for earlier in terms))
+            values.append(value)
+        return values[-1]
+
+    def store(self, column: CodeValue, lanes: Lanes, vector: CodeValue) -> None:
+        if vector.element == "i1":
+            vector = vector.convert("zext", "i8")
+        if self._accesses[0].step == 1:
+            lanes.store(self._starts[0] + column, vector)
+        else:
+            lanes.scatter(self._cells(0, column, lanes), vector)
+
+    def _load(self, operand: int, column: CodeValue, lanes: Lanes) -> CodeValue:
+        access = self._accesses[operand]
+        tables = self._lane_tables.get(operand, ())
+        if access.step is None or tables:
+            vector = lanes.gather(self._cells(operand, column, lanes, tables))
+        elif access.step == 1:
+            vector = lanes.load(self._starts[operand] + column)
+        else:
+            vector = lanes.f.splat(self._starts[operand][0])
+        return _as_floats_or_truths(vector, access.dtype)
+
+    def _cells(self, operand: int, column: CodeValue, lanes: Lanes, tables: Sequence[int] = ()) -> list[Pointer]:
+        """Where each lane's element lies."""
+        operands = self._operands
+        indices = lanes.indices()
+        first = operands.cell(self._starts[operand], operand, column)
+        cells = [operands.cell(first, operand, lane) for lane in indices]
+        for table in tables:
+            for lane, entry in enumerate(self._cells(table, column, lanes)):
+                cells[lane] += operands.looked_up(table, entry)
+        return cells
+
+
+def _as_floats_or_truths(vector: CodeValue, dtype: str) -> CodeValue:
+    if dtype == "f32":
+        return vector
+    if dtype == "bool":
+        return ~vector.equals(0)
+    is_signed = dtype.startswith("i")
+    return vector.convert("sitofp" if is_signed else "uitofp", "float")
