@@ -92,6 +92,13 @@ class Function:
         self._entry.append(f"{name} = alloca {element}, i32 {count}" + (", align 64" if count > 1 else ""))
         return Pointer(self, element, name)
 
+    def spill(self, values: Sequence[CodeValue]) -> Pointer:
+        """An array on the stack that holds the values."""
+        array = self.stack(values[0].type, len(values))
+        for index, value in enumerate(values):
+            array[index] = value
+        return array
+
     def range(
         self, start: CodeValue | int, stop: CodeValue | int | None = None, step: CodeValue | int = 1
     ) -> Iterator[CodeValue]:
@@ -103,6 +110,12 @@ class Function:
                 yield index
                 counter.value = following = index + step
                 again.value = following < stop
+
+    def block_range(self, block: CodeValue, length: CodeValue, total: CodeValue) -> Iterator[CodeValue]:
+        """The indices below `total` that lie in one of its blocks."""
+        start = block * length
+        stop = ((block + 1) * length).at_most(total)
+        return self.range(start, stop)
 
     def repeat(self) -> Iterator[Variable]:
         """Runs its body, and again for as long as the body leaves the variable true."""

@@ -2,8 +2,7 @@
 
 import abc
 import typing
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from nncc.native.codegen.function import Function
 from nncc.native.codegen.values import CodeValue, Pointer
@@ -29,23 +28,39 @@ class Kernel(abc.ABC):
 class Addresses:
     """A list of addresses, each a base's number and an offset. Base 0 is the running thread's scratch."""
 
-    def __init__(self, words: Pointer) -> None:
+    def __init__(self, f: Function, words: Pointer) -> None:
+        self._f = f
         self._words = words
 
     def __getitem__(self, index: int) -> Pointer:
-        f, base = self._words.f, self._words[2 * index]
-        start = Pointer(f, "i8", f.pointer("bases", "ptr")[base].name).unless(
-            base.equals(0), f.pointer("scratch", "i8")
-        )
+        base = self._words[2 * index]
+        shared = self._f.pointer("bases", "ptr")[base].as_pointer("i8")
+        start = shared.unless(base.equals(0), self._f.pointer("scratch", "i8"))
         return (start + self._words[2 * index + 1]).to("float")
 
 
-def read_arguments(f: Function, layout: type[tuple[Any, ...]]) -> Any:
-    """The fields of a NamedTuple, as generated values: a list of numbers is a pointer, and so is an address."""
-    words, read = f.pointer("arguments"), SimpleNamespace()
-    for index, (name, annotation) in enumerate(typing.get_type_hints(layout).items()):
-        field: Any = words[index] if annotation is int else words + words[index]
-        if annotation in (Address, list[Address]):
-            field = Addresses(field)[0] if annotation is Address else Addresses(field)
-        setattr(read, name, field)
-    return read
+# A kernel's arguments are a NamedTuple that is generic in these. Each is the first of its two types where a lowering
+# makes a call, and the second where the kernel's code is generated.
+Word = TypeVar("Word", int, CodeValue)
+Words = TypeVar("Words", list[int], Pointer)
+Place = TypeVar("Place", Address, Pointer)
+Places = TypeVar("Places", list[Address], Addresses)
+
+_Arguments = TypeVar("_Arguments", bound=tuple[Any, ...])
+
+
+def read_arguments(f: Function, layout: type[_Arguments]) -> _Arguments:
+    """The reverse of `Call.words`. `layout` is the kernel's NamedTuple, subscripted with the generated types."""
+    words = f.pointer("arguments")
+    kinds = typing.get_type_hints(typing.get_origin(layout)).values()
+    return layout(*(_read(f, words, index, kind) for index, kind in enumerate(kinds)))
+
+
+def _read(f: Function, words: Pointer, index: int, kind: object) -> Any:
+    if kind is Word:
+        return words[index]
+    listed = words + words[index]
+    if kind is Words:
+        return listed
+    addresses = Addresses(f, listed)
+    return addresses if kind is Places else addresses[0]

@@ -85,6 +85,10 @@ class CodeValue:
         quotient = self // other
         return quotient, self - quotient * other
 
+    def __mod__(self, other: Number) -> CodeValue:
+        _, remainder = divmod(self, other)
+        return remainder
+
     def __neg__(self) -> CodeValue:
         return self.f.instruction(self.type, f"fneg {self}") if self.element == "float" else 0 - self
 
@@ -179,6 +183,9 @@ class Pointer:
     def __setitem__(self, offset: CodeValue | int, value: CodeValue) -> None:
         (self + offset).store(value)
 
+    def read(self, count: int, start: int = 0) -> list[CodeValue]:
+        return [self[offset] for offset in range(start, start + count)]
+
     def to(self, element: str) -> Pointer:
         return Pointer(self.f, element, self.name)
 
@@ -192,8 +199,10 @@ class Pointer:
     def store(self, value: CodeValue) -> None:
         self.f.statement(f"store {value}, {self}, align 1")
 
-    def prefetch(self, *, for_writing: bool = False, locality: int = 2) -> None:
-        flags = (CodeValue(self.f, "i32", str(flag)) for flag in (int(for_writing), locality, 1))
+    def prefetch(self, *, level: int) -> None:
+        """Into the first-level or the second-level cache."""
+        for_reading, locality, of_data = 0, 4 - level, 1
+        flags = (CodeValue(self.f, "i32", str(flag)) for flag in (for_reading, locality, of_data))
         self.f.call("void", "llvm.prefetch.p0", self, *flags)
 
 

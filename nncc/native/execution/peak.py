@@ -3,7 +3,7 @@
 from nncc.ir.graph import Graph
 from nncc.native.execution.memory import Arenas
 from nncc.native.execution.program import Program
-from nncc.native.kernels.peak import CHAINS, Peak
+from nncc.native.kernels.peak import CHAINS, Peak, PeakArguments
 from nncc.native.plan import ALIGNMENT, Call, Plan, Step
 from nncc.native.target import host
 from nncc.native.views import Address, Buffer, Region
@@ -21,7 +21,7 @@ def peak_flops(threads: int) -> float:
     target = host()
     items = _ITEMS_PER_THREAD * threads
     zeros = Address(Buffer(Region.SCRATCH, ALIGNMENT), 0)
-    call = Call(Peak(), Peak.Arguments(zeros=zeros, rounds=_ROUNDS))
+    call = Call(Peak(), PeakArguments(zeros=zeros, rounds=_ROUNDS))
     step = Step(layer="", label="", items=items, calls=[call])
     # Every item writes to its thread's scratch, so these lie several cache lines apart.
     plan = Plan([step], arena_bytes=ALIGNMENT, scratch_bytes=4 * ALIGNMENT, threads=threads)

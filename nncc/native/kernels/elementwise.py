@@ -1,16 +1,28 @@
 """A formula over strided operands: activations, copies, fills, gathers and resizing."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from nncc.native.codegen.function import Function
-from nncc.native.codegen.kernel import Kernel, read_arguments
+from nncc.native.codegen.kernel import Addresses, Kernel, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
-from nncc.native.codegen.values import CodeValue
+from nncc.native.codegen.values import CodeValue, Pointer
 from nncc.native.kernels.formula import Formula
 from nncc.native.kernels.operands import Operands
-from nncc.native.kernels.space import Space
-from nncc.native.views import Address
+from nncc.native.kernels.space import Space, advanced
+
+
+class ElementwiseArguments(NamedTuple, Generic[Word, Words, Places]):
+    addresses: Places
+    details: Words
+    planes: Words
+    rows: Word
+    row_strides: Words
+    block_rows: Word
+    row_blocks: Word
+    columns: Word
+    block_columns: Word
+    column_blocks: Word
 
 
 @dataclass(frozen=True)
@@ -19,28 +31,19 @@ class Elementwise(Kernel):
 
     formula: Formula
 
-    class Arguments(NamedTuple):
-        addresses: list[Address]
-        details: list[int]
-        planes: list[int]
-        rows: int
-        row_strides: list[int]
-        block_rows: int
-        row_blocks: int
-        columns: int
-        block_columns: int
-        column_blocks: int
-
     def emit(self, f: Function, item: CodeValue) -> None:
-        a = read_arguments(f, self.Arguments)
+        a = read_arguments(f, ElementwiseArguments[CodeValue, Pointer, Addresses])
         operands = Operands(f, self.formula, a.addresses, a.details)
         rest, column_block = divmod(item, a.column_blocks)
         plane, row_block = divmod(rest, a.row_blocks)
-        offsets = Space(a.planes, len(operands)).offsets(plane)
-        strides = [a.row_strides[operand] for operand in range(len(operands))]
-        first_row, first_column = row_block * a.block_rows, column_block * a.block_columns
+        offsets = Space(f, a.planes, len(operands)).offsets(plane)
+        strides = a.row_strides.read(len(operands))
+        first_row = row_block * a.block_rows
+        first_column = column_block * a.block_columns
         for lanes in Lanes.cases(f, a.columns):
-            for index in f.range(first_row, (first_row + a.block_rows).at_most(a.rows)):
-                row = operands.row([offset + index * stride for offset, stride in zip(offsets, strides, strict=True)])
-                for column in f.range(first_column, (first_column + a.block_columns).at_most(a.columns), f.lanes):
+            end_row = (first_row + a.block_rows).at_most(a.rows)
+            for index in f.range(first_row, end_row):
+                row = operands.row(advanced(offsets, index, strides))
+                end_column = (first_column + a.block_columns).at_most(a.columns)
+                for column in f.range(first_column, end_column, f.lanes):
                     row.finish(vector_start(column, a.columns), lanes)

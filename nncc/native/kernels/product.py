@@ -1,19 +1,57 @@
 """The register-tiled matrix product behind convolutions, transposed convolutions, matmuls and Winograd."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
+from nncc.ir.dims import ceil_div
 from nncc.native.codegen.function import Function, Variable
-from nncc.native.codegen.kernel import Kernel, read_arguments
+from nncc.native.codegen.kernel import Addresses, Kernel, Place, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import VARIES, Lanes, vector_start
 from nncc.native.codegen.values import WORD, CodeValue, Pointer
 from nncc.native.kernels.formula import Formula
-from nncc.native.kernels.operands import Operands
+from nncc.native.kernels.operands import Operands, Row
 from nncc.native.kernels.space import Space
-from nncc.native.views import Address
+from nncc.native.views import FLOAT_BYTES
 
 MOST_BLOCK_ROWS = 256
+"""The tables of a block's rows lie on the stack, so their length is built into the code."""
 CACHE_LINE = 64
+_PREFETCHING_TILES = 4
+"""The tiles that it takes to fetch all of the next panel. Fewer would each need more prefetches in the inner loop."""
+
+
+class ProductArguments(NamedTuple, Generic[Word, Words, Place, Places]):
+    addresses: Places
+    details: Words
+    left: Place
+    right: Place
+    space: Words
+    rows: Word
+    block_rows: Word
+    row_blocks: Word
+    columns: Word
+    block_panels: Word
+    panel_blocks: Word
+    taps: Words
+    tap_count: Word
+    depth: Word
+    right_stride: Word
+    """From one k to the next; if packed, from one panel to the next."""
+    prefetch_step: Word
+
+
+_Arguments = ProductArguments[CodeValue, Pointer, Pointer, Addresses]
+
+
+class _Panel(NamedTuple):
+    """The columns of the right matrix that one tile is wide."""
+
+    start: Pointer
+    columns: list[CodeValue]
+    """Where each vector starts."""
+    lanes: Lanes
+    prefetched: Variable
+    """The byte, counted from `start`, up to which the next panel has been fetched."""
 
 
 @dataclass(frozen=True)
@@ -32,145 +70,144 @@ class Product(Kernel):
     live_lanes: int
     """If it is known, the right matrix is packed: panel by panel, in the order of reading."""
 
-    class Arguments(NamedTuple):
-        addresses: list[Address]
-        details: list[int]
-        left: Address
-        right: Address
-        space: list[int]
-        rows: int
-        block_rows: int
-        row_blocks: int
-        columns: int
-        block_panels: int
-        panel_blocks: int
-        taps: list[int]
-        tap_count: int
-        depth: int
-        right_stride: int
-        """From one k to the next; if packed, from one panel to the next."""
-        prefetch_step: int
-
     @property
     def is_packed(self) -> bool:
         return self.live_lanes != VARIES
 
     @staticmethod
     def prefetches(panel_width: int, unroll: int) -> int:
-        """In each round of the inner loop. With these, four tiles fetch all of the next panel."""
-        return -(-panel_width * unroll // CACHE_LINE)
+        """In each round of the inner loop."""
+        bytes_read = FLOAT_BYTES * panel_width * unroll
+        return ceil_div(bytes_read, _PREFETCHING_TILES * CACHE_LINE)
 
     def emit(self, f: Function, item: CodeValue) -> None:
-        a, width = read_arguments(f, self.Arguments), self.vectors * f.lanes
+        a = read_arguments(f, _Arguments)
         operands = Operands(f, self.formula, a.addresses, a.details)
         rest, panel_block = divmod(item, a.panel_blocks)
         matrix, row_block = divmod(rest, a.row_blocks)
         first_row = row_block * a.block_rows
         count = (a.rows - first_row).at_most(a.block_rows)
-        tables, right_offset = self._row_offsets(
-            f, Space(a.space, len(operands) + 2), matrix * a.rows + first_row, count
-        )
-        first_panel, panels = panel_block * a.block_panels, (a.columns + (width - 1)) // width
+        space = Space(f, a.space, len(operands) + 2)
+        tables, right_offset = self._row_offsets(f, space, matrix * a.rows + first_row, count)
+        width = self.vectors * f.lanes
+        first_panel = panel_block * a.block_panels
+        panels = (a.columns + (width - 1)) // width
         for lanes in Lanes.cases(f, a.columns, self.live_lanes):
-            for panel in f.range(first_panel, (first_panel + a.block_panels).at_most(panels)):
-                columns = [vector_start(panel * width + vector * f.lanes, a.columns) for vector in range(self.vectors)]
-                right = a.right + right_offset + (panel * a.right_stride if self.is_packed else 0)
-                ahead = Variable(a.right_stride * 4)
+            end_panel = (first_panel + a.block_panels).at_most(panels)
+            for number in f.range(first_panel, end_panel):
+                panel = self._panel(a, right_offset, number, lanes)
                 for tile in f.range(0, count, self.rows):
-                    lefts = [a.left + tables[len(operands)][tile + row] for row in range(self.rows)]
-                    self._prefetch_results(operands, [table + tile for table in tables], columns[0])
-                    sums = self._sums(f, a, lefts, right, columns, lanes, ahead)
-                    self._finish(f, operands, [table + tile for table in tables], sums, columns, lanes)
+                    lefts = [a.left + tables[-1][tile + row] for row in range(self.rows)]
+                    self._prefetch_results(operands, _from_row(tables, tile), panel)
+                    sums = self._sums(f, a, lefts, panel)
+                    self._finish(operands, _from_row(tables, tile), sums, panel)
 
     def _row_offsets(
         self, f: Function, space: Space, first: CodeValue, count: CodeValue
     ) -> tuple[list[Pointer], CodeValue]:
-        """A table for each operand and the left matrix. A short last tile repeats the last row, so it needs no code."""
-        tables = [f.stack(WORD, MOST_BLOCK_ROWS + self.rows) for _ in range(len(self.formula.accesses) + 1)]
-        moving = [index for index, access in enumerate(self.formula.accesses) if not access.is_fixed] + [
-            len(tables) - 1
-        ]
+        """A table of the rows' offsets for each operand and for the left matrix, and the right matrix's one offset."""
+        accesses = self.formula.accesses
+        left = len(accesses)
+        tables = [f.stack(WORD, MOST_BLOCK_ROWS + self.rows) for _ in range(left + 1)]
+        moving = [operand for operand, access in enumerate(accesses) if not access.is_fixed]
+        moving.append(left)
         strides = {operand: space.inner_stride(operand) for operand in moving}
         done = Variable(f.word(0))
+        # Finding an offset takes divisions, so it is done once for each run along the innermost axis.
         for again in f.repeat():
             start = done.value
             offsets = space.offsets(first + start)
-            run = (space.inner_size - divmod(first + start, space.inner_size)[1]).at_most(count - start)
+            to_the_end = space.inner_size - (first + start) % space.inner_size
+            run = to_the_end.at_most(count - start)
             for index in f.range(run):
                 for operand in moving:
                     tables[operand][start + index] = offsets[operand] + index * strides[operand]
             done.value = start + run
             again.value = start + run < count
+        # A short last tile repeats the last row, so it needs no code of its own.
         for index in f.range(count, count + (self.rows - 1)):
             for operand in moving:
                 tables[operand][index] = tables[operand][count - 1]
         return tables, offsets[-1]
 
-    def _prefetch_results(self, operands: Operands, tables: list[Pointer], column: CodeValue) -> None:
-        """The tile's destination and residual arrive while its sums are made."""
-        for operand, access in enumerate(self.formula.accesses):
-            for row in range(self.rows if access.step == 1 and not access.is_fixed else 0):
-                start = operands.start(operand) + column + tables[operand][row]
-                for offset in range(0, self.vectors * column.f.lanes, CACHE_LINE // 4):
-                    (start + offset).prefetch(locality=3)
+    def _panel(self, a: _Arguments, right_offset: CodeValue, number: CodeValue, lanes: Lanes) -> _Panel:
+        width = self.vectors * lanes.f.lanes
+        within = range(0, width, lanes.f.lanes)
+        columns = [vector_start(number * width + column, a.columns) for column in within]
+        start = a.right + right_offset
+        if self.is_packed:
+            start += number * a.right_stride
+        return _Panel(start, columns, lanes, prefetched=Variable(a.right_stride * FLOAT_BYTES))
 
-    def _sums(
-        self,
-        f: Function,
-        a: Any,
-        lefts: list[Pointer],
-        right: Pointer,
-        columns: list[CodeValue],
-        lanes: Lanes,
-        ahead: Variable,
-    ) -> list[list[CodeValue]]:
-        width = self.vectors * f.lanes
-        sums = [[Variable(f.floats(0.0)) for _ in columns] for _ in lefts]
+    def _prefetch_results(self, operands: Operands, tables: list[Pointer], panel: _Panel) -> None:
+        """The tile's destination and residual arrive while its sums are made."""
+        width = self.vectors * operands.f.lanes
+        for operand, access in enumerate(self.formula.accesses):
+            if access.step != 1 or access.is_fixed:
+                continue
+            for row in range(self.rows):
+                start = operands.start(operand) + panel.columns[0] + tables[operand][row]
+                for offset in range(0, width, CACHE_LINE // FLOAT_BYTES):
+                    (start + offset).prefetch(level=1)
+
+    def _sums(self, f: Function, a: _Arguments, lefts: list[Pointer], panel: _Panel) -> list[list[CodeValue]]:
+        """The tile: for each row, its vectors."""
+        sums = [[Variable(f.floats(0.0)) for _ in panel.columns] for _ in lefts]
         position = Variable(f.word(0))
         for tap in f.range(a.tap_count):
             start = a.taps[tap]
             for k in f.range(start, start + a.depth, self.unroll):
-                weights_at = right + position.value
+                weights_at = panel.start + position.value
                 for step in range(self.unroll):
-                    if self.is_packed:
-                        weights = [
-                            (weights_at + (step * width + v * f.lanes)).load(f.vector) for v in range(self.vectors)
-                        ]
-                    else:
-                        weights = [lanes.load(weights_at + a.right_stride * step + column) for column in columns]
+                    weights = self._weights(a, panel, weights_at, step)
                     for left, row in zip(lefts, sums, strict=True):
                         factor = f.splat((left + k)[step])
                         for total, weight in zip(row, weights, strict=True):
                             total.value = factor.times_plus(weight, total.value)
-                position.value += self.unroll * (width if self.is_packed else a.right_stride)
-                for _ in range(self.prefetches(width, self.unroll) * self.is_packed):
-                    (right.to("i8") + ahead.value).prefetch()
-                    ahead.value += a.prefetch_step
+                self._advance(a, panel, position)
         return [[total.value for total in row] for row in sums]
 
-    def _finish(
-        self,
-        f: Function,
-        operands: Operands,
-        tables: list[Pointer],
-        sums: list[list[CodeValue]],
-        columns: list[CodeValue],
-        lanes: Lanes,
-    ) -> None:
+    def _weights(self, a: _Arguments, panel: _Panel, start: Pointer, step: int) -> list[CodeValue]:
+        """The panel's row that lies `step` rows after `start`."""
+        if not self.is_packed:
+            return [panel.lanes.load(start + a.right_stride * step + column) for column in panel.columns]
+        f = panel.lanes.f
+        vectors = range(step * self.vectors, (step + 1) * self.vectors)
+        return [(start + vector * f.lanes).load(f.vector) for vector in vectors]
+
+    def _advance(self, a: _Arguments, panel: _Panel, position: Variable) -> None:
+        """Ends a round of the inner loop."""
+        if not self.is_packed:
+            position.value += self.unroll * a.right_stride
+            return
+        width = self.vectors * panel.lanes.f.lanes
+        position.value += self.unroll * width
+        for _ in range(self.prefetches(width, self.unroll)):
+            (panel.start.to("i8") + panel.prefetched.value).prefetch(level=2)
+            panel.prefetched.value += a.prefetch_step
+
+    def _finish(self, operands: Operands, tables: list[Pointer], sums: list[list[CodeValue]], panel: _Panel) -> None:
         def finish_row(index: CodeValue | int, totals: list[CodeValue]) -> None:
-            fixed = (access.is_fixed for access in self.formula.accesses)
-            row = operands.row(
-                [f.word(0) if is_fixed else table[index] for table, is_fixed in zip(tables, fixed, strict=False)]
-            )
-            for column, total in zip(columns, totals, strict=True):
-                row.finish(column, lanes, total)
+            row = self._row(operands, tables, index)
+            for column, total in zip(panel.columns, totals, strict=True):
+                row.finish(column, panel.lanes, total)
 
         if not self.formula.is_long:
             for number, totals in enumerate(sums):
                 finish_row(number, totals)
             return
-        spilled = f.stack(f.vector, self.rows * self.vectors)
-        for number, total in enumerate(total for row in sums for total in row):
-            spilled[number] = total
-        for index in f.range(self.rows):
-            finish_row(index, [spilled[index * self.vectors + vector] for vector in range(self.vectors)])
+        # A long formula is generated for one row, in a loop, which can only index the sums in memory.
+        spilled = operands.f.spill([total for row in sums for total in row])
+        for index in operands.f.range(self.rows):
+            totals = [spilled[index * self.vectors + vector] for vector in range(self.vectors)]
+            finish_row(index, totals)
+
+    def _row(self, operands: Operands, tables: list[Pointer], index: CodeValue | int) -> Row:
+        offsets = []
+        for table, access in zip(tables, self.formula.accesses, strict=False):
+            offsets.append(operands.f.word(0) if access.is_fixed else table[index])
+        return operands.row(offsets)
+
+
+def _from_row(tables: list[Pointer], row: CodeValue) -> list[Pointer]:
+    return [table + row for table in tables]

@@ -1,24 +1,43 @@
 """Sums, products, maxima and minima of a formula's values."""
 
 import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 from nncc.native.codegen.function import Function, Variable
-from nncc.native.codegen.kernel import Kernel, read_arguments
+from nncc.native.codegen.kernel import Addresses, Kernel, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
-from nncc.native.codegen.values import CodeValue
+from nncc.native.codegen.values import CodeValue, Pointer
 from nncc.native.kernels.formula import OPERATIONS, Formula
-from nncc.native.kernels.operands import Operands, Row
-from nncc.native.kernels.space import Space
-from nncc.native.views import Address
+from nncc.native.kernels.operands import Operands
+from nncc.native.kernels.space import Space, advanced
 
 NEUTRAL = {"add": 0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
 CHAINS = 4
 """Vectors that are combined side by side, so that none waits for the one before."""
 _CHUNK = 64
 """Long sums are sums of partial sums of this many terms, which keeps their rounding error small."""
+
+
+class ReductionArguments(NamedTuple, Generic[Word, Words, Places]):
+    addresses: Places
+    details: Words
+    kept: Words
+    """The space of the results, without the columns."""
+    results: Word
+    block_results: Word
+    reduced: Words
+    """The space of one result's terms, without the columns."""
+    runs: Word
+    """How many times the innermost of the reduced axes is walked."""
+    columns: Word
+    column_blocks: Word
+    divisor: Word
+
+
+_Arguments = ReductionArguments[CodeValue, Pointer, Addresses]
 
 
 @dataclass(frozen=True)
@@ -29,84 +48,89 @@ class ReductionKernel(Kernel):
     operation: str
     reduces_columns: bool
 
-    class Arguments(NamedTuple):
-        addresses: list[Address]
-        details: list[int]
-        kept: list[int]
-        results: int
-        block_results: int
-        reduced: list[int]
-        runs: int
-        columns: int
-        column_blocks: int
-        divisor: int
-
     def emit(self, f: Function, item: CodeValue) -> None:
-        a = read_arguments(f, self.Arguments)
+        a = read_arguments(f, _Arguments)
         operands = Operands(f, self.formula, a.addresses, a.details)
         block, column_block = divmod(item, a.column_blocks)
         divisor = a.divisor.convert("sitofp", "float")
-        for result in f.range(block * a.block_results, ((block + 1) * a.block_results).at_most(a.results)):
-            offsets = Space(a.kept, len(operands)).offsets(result)
+        for result in f.block_range(block, a.block_results, a.results):
+            offsets = Space(f, a.kept, len(operands)).offsets(result)
             if self.reduces_columns:
-                operands.row(offsets).start(0)[0] = self._along_columns(f, a, operands, offsets) / divisor
+                quotient = self._along_columns(a, operands, offsets) / divisor
+                operands.row(offsets).start(0).store(quotient)
                 continue
             for lanes in Lanes.cases(f, a.columns):
                 starts = [(column_block * CHAINS + chain) * f.lanes for chain in range(CHAINS)]
                 columns = [vector_start(start, a.columns) for start in starts]
-                for column, total in zip(
-                    columns, self._down_rows(f, a, operands, offsets, columns, lanes), strict=True
-                ):
+                totals = self._down_rows(a, operands, offsets, columns, lanes)
+                for column, total in zip(columns, totals, strict=True):
                     operands.row(offsets).store(column, lanes, total / f.splat(divisor))
 
     def _down_rows(
-        self, f: Function, a: Any, operands: Operands, offsets: list[CodeValue], columns: list[CodeValue], lanes: Lanes
+        self, a: _Arguments, operands: Operands, offsets: list[CodeValue], columns: list[CodeValue], lanes: Lanes
     ) -> list[CodeValue]:
-        space, totals = Space(a.reduced, len(operands)), self._neutral(f)
+        """A vector of results for each of the columns."""
+        f = operands.f
+        space = Space(f, a.reduced, len(operands))
+        totals = self._neutral(f)
         strides = [space.inner_stride(operand) for operand in range(len(operands))]
         for run in f.range(a.runs):
             starts = _added(offsets, space.offsets(run * space.inner_size))
             for index, partial in self._chunked(f, space.inner_size, 1, totals):
-                row = operands.row([start + index * stride for start, stride in zip(starts, strides, strict=True)])
+                row = operands.row(advanced(starts, index, strides))
                 for chain, column in zip(partial, columns, strict=True):
                     chain.value = self._combine(chain.value, row.evaluate(column, lanes))
         return [total.value for total in totals]
 
-    def _along_columns(self, f: Function, a: Any, operands: Operands, offsets: list[CodeValue]) -> CodeValue:
-        totals, width = self._neutral(f), CHAINS * f.lanes
+    def _along_columns(self, a: _Arguments, operands: Operands, offsets: list[CodeValue]) -> CodeValue:
+        """One result."""
+        f = operands.f
+        space = Space(f, a.reduced, len(operands))
+        totals = self._neutral(f)
+        full = Lanes.full(f)
+        width = CHAINS * f.lanes
         whole = a.columns // width * width
         for run in f.range(a.runs):
-            row: Row = operands.row(_added(offsets, Space(a.reduced, len(operands)).offsets(run)))
+            row = operands.row(_added(offsets, space.offsets(run)))
             for column, partial in self._chunked(f, whole, width, totals):
                 for number, chain in enumerate(partial):
-                    chain.value = self._combine(chain.value, row.evaluate(column + number * f.lanes, Lanes.full(f)))
+                    chain.value = self._combine(chain.value, row.evaluate(column + number * f.lanes, full))
+            # A last vector that moved back would count some terms twice, so here it is masked.
             for column in f.range(whole, a.columns, f.lanes):
                 lanes = Lanes(f, (a.columns - column).at_most(f.lanes))
                 live = lanes.mask().select(row.evaluate(column, lanes), NEUTRAL[self.operation])
                 totals[0].value = self._combine(totals[0].value, live)
+        return self._all_lanes(f, totals)
+
+    def _all_lanes(self, f: Function, totals: list[Variable]) -> CodeValue:
+        """Combines the chains, and then the lanes, pair by pair."""
         first, second, third, fourth = (total.value for total in totals)
-        vector, width = self._combine(self._combine(first, second), self._combine(third, fourth)), f.lanes
-        while width := width // 2:
-            vector = self._combine(vector, f.shuffle(vector, [lane ^ width for lane in range(f.lanes)]))
+        vector = self._combine(self._combine(first, second), self._combine(third, fourth))
+        distance = f.lanes
+        while distance := distance // 2:
+            partners = [lane ^ distance for lane in range(f.lanes)]
+            vector = self._combine(vector, f.shuffle(vector, partners))
         return vector.lane(0)
 
     def _chunked(
         self, f: Function, stop: CodeValue, step: int, totals: list[Variable]
     ) -> Iterator[tuple[CodeValue, list[Variable]]]:
+        """A loop whose body adds to partial totals, which join `totals` after each chunk."""
         for start in f.range(0, stop, _CHUNK * step):
             partial = self._neutral(f)
-            for index in f.range(start, (start + _CHUNK * step).at_most(stop), step):
+            end = (start + _CHUNK * step).at_most(stop)
+            for index in f.range(start, end, step):
                 yield index, partial
             for total, part in zip(totals, partial, strict=True):
                 total.value = self._combine(total.value, part.value)
 
     def _neutral(self, f: Function) -> list[Variable]:
-        return [Variable(f.floats(NEUTRAL[self.operation])) for _ in range(CHAINS)]
+        neutral = f.floats(NEUTRAL[self.operation])
+        return [Variable(neutral) for _ in range(CHAINS)]
 
-    @property
-    def _combine(self) -> Callable[..., CodeValue]:
-        return OPERATIONS[self.operation]
+    def _combine(self, first: CodeValue, second: CodeValue) -> CodeValue:
+        return OPERATIONS[self.operation](first, second)
 
 
 def _added(first: list[CodeValue], second: list[CodeValue]) -> list[CodeValue]:
-    return [a + b for a, b in zip(first, second, strict=True)]
+    return list(map(operator.add, first, second))

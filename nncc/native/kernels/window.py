@@ -1,33 +1,83 @@
 """Windows that keep the channels apart: depthwise convolutions and pools. Vectors lie along the channels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Generic, Literal, NamedTuple
 
 from nncc.native.codegen import transcendental
 from nncc.native.codegen.function import Function, Variable
-from nncc.native.codegen.kernel import Kernel, read_arguments
+from nncc.native.codegen.kernel import Addresses, Kernel, Place, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
 from nncc.native.codegen.values import CodeValue, Pointer
 from nncc.native.kernels.formula import Formula
-from nncc.native.kernels.operands import Operands
-from nncc.native.kernels.space import Space
-from nncc.native.views import Address
+from nncc.native.kernels.operands import Operands, Row
+from nncc.native.kernels.space import Space, advanced
+
+WindowOperation = Literal["weigh", "add", "max"]
 
 MOST_UNROLLED_TAPS = 7
+"""Each unrolled tap holds its weights in a register, and seven leave room for a tile among 16."""
 
 
-class OuterAxis(NamedTuple):
+class OuterAxis(NamedTuple, Generic[Word]):
     """A spatial axis other than the last, as run-time words."""
 
-    outputs: int
-    inputs: int
-    input_stride: int
-    taps: int
-    stride: int
-    dilation: int
-    pad: int
+    outputs: Word
+    inputs: Word
+    input_stride: Word
+    taps: Word
+    stride: Word
+    dilation: Word
+    pad: Word
+
+
+class WindowArguments(NamedTuple, Generic[Word, Words, Place, Places]):
+    addresses: Places
+    details: Words
+    source: Place
+    weights: Place
+    """Vector by vector, all the taps of each."""
+    padding: Place
+    space: Words
+    """The lines, for the formula's operands."""
+    axes: Words
+    sample_stride: Word
+    lines: Word
+    block_lines: Word
+    outputs: Word
+    inputs: Word
+    pad: Word
+    channels: Word
+    tap_count: Word
+
+
+_Arguments = WindowArguments[CodeValue, Pointer, Pointer, Addresses]
+
+
+class _OuterTaps(NamedTuple):
+    """The taps of an outer axis that meet the input."""
+
+    first: CodeValue
+    end: CodeValue
+    cell_stride: CodeValue
+    weight_stride: CodeValue
+
+
+class _Line(NamedTuple):
+    """The part of the input that one line of outputs reads."""
+
+    source: Pointer
+    outer_taps: list[_OuterTaps]
+
+
+class _Stretch(NamedTuple):
+    """The cells along the last axis that one tile reads."""
+
+    left: CodeValue
+    """The first, which is negative in the padding."""
+    inside: range
+    """Those that are known not to be padding, counted from the first."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +88,7 @@ class WindowKernel(Kernel):
     """
 
     formula: Formula
-    operation: str  # "weigh", "add" or "max"
+    operation: WindowOperation
     outer_axes: int
     taps: int
     stride: int
@@ -49,127 +99,126 @@ class WindowKernel(Kernel):
     """From pixel to pixel, for the formula's operands."""
     live_lanes: int
 
-    class Arguments(NamedTuple):
-        addresses: list[Address]
-        details: list[int]
-        source: Address
-        weights: Address
-        """Vector by vector, all the taps of each."""
-        padding: Address
-        space: list[int]
-        """The lines, for the formula's operands."""
-        axes: list[int]
-        sample_stride: int
-        lines: int
-        block_lines: int
-        outputs: int
-        inputs: int
-        pad: int
-        channels: int
-        tap_count: int
-
     def emit(self, f: Function, item: CodeValue) -> None:
-        a, lanes = read_arguments(f, self.Arguments), Lanes(f, self.live_lanes)
+        a = read_arguments(f, _Arguments)
         operands = Operands(f, self.formula, a.addresses, a.details)
-        reach, margin = (self.pixels - 1) * self.stride + self._span, self._span // 2
-        for line in f.range(item * a.block_lines, ((item + 1) * a.block_lines).at_most(a.lines)):
-            offsets = Space(a.space, len(operands)).offsets(line)
-            source, tap_ranges = self._line(a, line)
+        for number in f.block_range(item, a.block_lines, a.lines):
+            offsets = Space(f, a.space, len(operands)).offsets(number)
+            line = self._line(f, a, number)
             for tile in f.range(0, a.outputs, self.pixels):
+                # Like a last vector, a last tile moves back.
                 x = tile.at_most((a.outputs - self.pixels).at_least(0))
-                left, count = x * self.stride - a.pad, (a.outputs - x).at_most(self.pixels)
-                first = operands.row([at + x * step for at, step in zip(offsets, self.output_strides, strict=True)])
-                # With ordinary pads, only the cells at a tile's two ends can lie outside.
-                is_whole = (left >= -margin) & (left + reach <= a.inputs + margin) & count.equals(self.pixels)
-                for is_ordinary in f.cases(is_whole):
-                    inside = range(margin, reach - margin) if is_ordinary else range(0)
-                    for start in f.range(0, a.channels, f.lanes):
-                        channel, weights = vector_start(start, a.channels), a.weights + start * a.tap_count
-                        results = self._tile(a, source + channel, weights, tap_ranges, left, lanes, inside)
-                        for pixel, result in self._live(f, results, None if is_ordinary else count):
-                            first.moved([pixel * step for step in self.output_strides]).finish(channel, lanes, result)
+                left = x * self.stride - a.pad
+                count = (a.outputs - x).at_most(self.pixels)
+                first = operands.row(advanced(offsets, x, self.output_strides))
+                self._tile(f, a, line, left, count, first)
+
+    def _line(self, f: Function, a: _Arguments, number: CodeValue) -> _Line:
+        source = a.source
+        outer_taps: list[_OuterTaps] = []
+        weight_stride = f.word(self.taps * f.lanes)
+        fields = len(OuterAxis._fields)
+        for index in reversed(range(self.outer_axes)):
+            axis = OuterAxis(*a.axes.read(fields, start=index * fields))
+            number, position = divmod(number, axis.outputs)
+            origin = position * axis.stride - axis.pad
+            first = _taps_before(0, origin, axis.dilation)
+            end = _taps_before(axis.inputs, origin, axis.dilation)
+            source += origin * axis.input_stride
+            end = end.at_most(axis.taps)
+            cell_stride = axis.dilation * axis.input_stride
+            outer_taps.insert(0, _OuterTaps(first, end, cell_stride, weight_stride))
+            weight_stride *= axis.taps
+        return _Line(source + number * a.sample_stride, outer_taps)
+
+    def _tile(self, f: Function, a: _Arguments, line: _Line, left: CodeValue, count: CodeValue, first: Row) -> None:
+        """All the channels of `count` outputs, whose windows start at the cell `left`."""
+        lanes = Lanes(f, self.live_lanes)
+        span = (self.taps - 1) * self.dilation + 1
+        reach = (self.pixels - 1) * self.stride + span
+        # With ordinary pads, only the cells at a tile's two ends can lie outside.
+        margin = span // 2
+        is_near = (left >= -margin) & (left + reach <= a.inputs + margin)
+        for is_ordinary in f.cases(is_near & count.equals(self.pixels)):
+            stretch = _Stretch(left, inside=range(margin, reach - margin) if is_ordinary else range(0))
+            for start in f.range(0, a.channels, f.lanes):
+                channel = vector_start(start, a.channels)
+                weights = a.weights + start * a.tap_count
+                source = line.source + channel
+                totals = [Variable(f.floats(self._neutral)) for _ in range(self.pixels)]
+                cells = source + left * self.pixel_stride
+                for row_cells, row_weights in _window_rows(f, cells, weights, line.outer_taps):
+                    self._add_row(a, lanes, totals, row_cells, row_weights, stretch)
+                results = [total.value for total in totals]
+                for pixel, result in self._live(f, results, None if is_ordinary else count):
+                    row = first.moved([pixel * step for step in self.output_strides])
+                    row.finish(channel, lanes, result)
+
+    def _add_row(
+        self, a: _Arguments, lanes: Lanes, totals: list[Variable], cells: Pointer, weights: Pointer, stretch: _Stretch
+    ) -> None:
+        """Adds the taps along the last axis to each pixel's total."""
+        f = lanes.f
+        is_unrolled = self.taps <= MOST_UNROLLED_TAPS
+        taps = range(self.taps if is_unrolled else 1)
+        for first_tap in [0] if is_unrolled else f.range(self.taps):
+            factors = []
+            if self.operation == "weigh":
+                factors = [(weights + (first_tap + tap) * f.lanes).load(f.vector) for tap in taps]
+            # Each cell is loaded once, for all the windows of the tile that hold it.
+            for distance, uses in self._uses(taps):
+                place = first_tap * self.dilation + distance
+                address = cells + place * self.pixel_stride
+                if not is_unrolled or distance not in stretch.inside:
+                    address = a.padding.unless((stretch.left + place).is_index_of(a.inputs), address)
+                cell = lanes.load(address)
+                for pixel, tap in uses:
+                    factor = factors[tap] if factors else None
+                    totals[pixel].value = self._combined(totals[pixel].value, cell, factor)
+
+    def _uses(self, taps: range) -> list[tuple[int, list[tuple[int, int]]]]:
+        """From left to right, each cell's distance from the tile's first, and the (pixel, tap) pairs that read it."""
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for pixel in range(self.pixels):
+            for tap in taps:
+                distance = pixel * self.stride + tap * self.dilation
+                uses.setdefault(distance, []).append((pixel, tap))
+        return sorted(uses.items())
 
     @property
-    def _span(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
+    def _neutral(self) -> float:
+        return -math.inf if self.operation == "max" else 0.0
 
-    def _line(self, a: Any, line: CodeValue) -> tuple[Pointer, list[tuple[CodeValue, ...]]]:
-        """Where the line's windows start, and for each outer axis the taps that meet the input."""
-        source, ranges, tap_stride = a.source, list[tuple[CodeValue, ...]](), line.f.word(self.taps * line.f.lanes)
-        for number in reversed(range(self.outer_axes)):
-            fields = len(OuterAxis._fields)
-            axis: Any = OuterAxis(*(a.axes[number * fields + field] for field in range(fields)))
-            line, position = divmod(line, axis.outputs)
-            first = position * axis.stride - axis.pad
-            low, high = (((edge - first).at_least(0) + axis.dilation - 1) // axis.dilation for edge in (0, axis.inputs))
-            source += first * axis.input_stride
-            ranges.append((low, high.at_most(axis.taps), axis.dilation * axis.input_stride, tap_stride))
-            tap_stride *= axis.taps
-        return source + line * a.sample_stride, ranges[::-1]
-
-    def _tile(
-        self,
-        a: Any,
-        source: Pointer,
-        weights: Pointer,
-        tap_ranges: list[tuple[CodeValue, ...]],
-        left: CodeValue,
-        lanes: Lanes,
-        inside: range,
-    ) -> list[CodeValue]:
-        f = lanes.f
-        results = [Variable(f.floats(-math.inf if self.operation == "max" else 0.0)) for _ in range(self.pixels)]
-        unrolled = self.taps if self.taps <= MOST_UNROLLED_TAPS else 1
-        for cells, taps_weights in _outer_taps(source + left * self.pixel_stride, weights, tap_ranges):
-            for first in [0] if unrolled == self.taps else f.range(self.taps):
-                factors = [
-                    (taps_weights + (first + tap) * f.lanes).load(f.vector)
-                    for tap in range(unrolled * (self.operation == "weigh"))
-                ]
-                # Each cell is loaded once, for all the windows of the tile that hold it.
-                uses = [
-                    (pixel * self.stride + tap * self.dilation, pixel, tap)
-                    for pixel in range(self.pixels)
-                    for tap in range(unrolled)
-                ]
-                loaded: dict[int, CodeValue] = {}
-                for distance, pixel, tap in sorted(uses):
-                    if distance not in loaded:
-                        is_inside = unrolled == self.taps and distance in inside
-                        place = first * self.dilation + distance
-                        cell = cells + place * self.pixel_stride
-                        loaded[distance] = lanes.load(
-                            cell if is_inside else a.padding.unless((left + place).is_index_of(a.inputs), cell)
-                        )
-                    results[pixel].value = self._combined(
-                        results[pixel].value, loaded[distance], factors[tap : tap + 1]
-                    )
-        return [result.value for result in results]
-
-    def _combined(self, total: CodeValue, cell: CodeValue, factors: list[CodeValue]) -> CodeValue:
-        if factors:
-            return cell.times_plus(factors[0], total)
+    def _combined(self, total: CodeValue, cell: CodeValue, factor: CodeValue | None) -> CodeValue:
+        if factor is not None:
+            return cell.times_plus(factor, total)
         return transcendental.maximum(total, cell) if self.operation == "max" else total + cell
 
     def _live(
         self, f: Function, results: list[CodeValue], count: CodeValue | None
     ) -> Iterator[tuple[CodeValue | int, CodeValue]]:
+        """The first `count` pixels with their results, or all. A loop can only index them in memory."""
         if count is None and not self.formula.is_long:
             yield from enumerate(results)
             return
-        spilled = f.stack(f.vector, self.pixels)
-        for number, result in enumerate(results):
-            spilled[number] = result
+        spilled = f.spill(results)
         for pixel in f.range(self.pixels if count is None else count):
             yield pixel, spilled[pixel]
 
 
-def _outer_taps(
-    cells: Pointer, weights: Pointer, ranges: list[tuple[CodeValue, ...]]
+def _taps_before(edge: CodeValue | int, origin: CodeValue, dilation: CodeValue) -> CodeValue:
+    """How many taps of a window that starts at the cell `origin` lie before the cell `edge`."""
+    distance = (edge - origin).at_least(0)
+    return (distance + dilation - 1) // dilation
+
+
+def _window_rows(
+    f: Function, cells: Pointer, weights: Pointer, outer_taps: Sequence[_OuterTaps]
 ) -> Iterator[tuple[Pointer, Pointer]]:
-    if not ranges:
+    """A loop for each outer axis, which gives the cells and the weights of each row of a window."""
+    if not outer_taps:
         yield cells, weights
         return
-    (low, high, cell_stride, weight_stride), *inner = ranges
-    for tap in cells.f.range(low, high):
-        yield from _outer_taps(cells + tap * cell_stride, weights + tap * weight_stride, inner)
+    taps, *inner = outer_taps
+    for tap in f.range(taps.first, taps.end):
+        yield from _window_rows(f, cells + tap * taps.cell_stride, weights + tap * taps.weight_stride, inner)

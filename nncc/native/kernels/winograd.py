@@ -1,159 +1,81 @@
-"""Winograd's transforms, which trade most of a small convolution's multiplications for additions.
+"""The kernels before and after Winograd's matrix products, which transform a picture tile by tile."""
 
-F(m, r) gives m outputs of an r-tap filter from m + r - 1 products, by evaluating both at that many points.
-"""
-
-import functools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
-import numpy as np
-
-from nncc.ir.types import Array
 from nncc.native.codegen.function import Function
-from nncc.native.codegen.kernel import Kernel, read_arguments
+from nncc.native.codegen.kernel import Addresses, Kernel, Place, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
-from nncc.native.codegen.values import CodeValue
+from nncc.native.codegen.values import CodeValue, Pointer
 from nncc.native.kernels.formula import Formula
 from nncc.native.kernels.operands import Operands
-from nncc.native.views import Address
-
-# The points are 0, these with both signs, and infinity. Roots of 2 round five times better than the usual 1 and 2.
-_POINTS = {4: (1.0,), 6: (math.sqrt(0.5), math.sqrt(2)), 8: (0.5, 1.0, 2.0)}
+from nncc.native.kernels.schemes import Scheme, Schemes
 
 
-class Scheme(NamedTuple):
-    """F(outputs, taps) along one axis."""
-
-    outputs: int
-    taps: int
-
-    @property
-    def cells(self) -> int:
-        return self.outputs + self.taps - 1
-
-    def filter_matrix(self) -> Array:
-        if self.cells == 1:
-            return np.ones((1, 1))
-        points = _points(self.cells)
-        rows = [
-            point ** np.arange(self.taps) / math.prod(point - other for other in points if other != point)
-            for point in points
-        ]
-        return np.array([*rows, np.eye(self.taps)[-1]])
-
-    def transform_input(self, cells: Sequence[CodeValue]) -> list[CodeValue]:
-        if self.cells == 1:
-            return list(cells)
-        rows = _input_matrix(self.cells)
-        results = [_weighted(rows[0], cells)]
-        for row in rows[1:-1:2]:
-            # The row of the opposite point differs only in the sign of its odd terms.
-            even, odd = _weighted(row[::2], cells[::2]), _weighted(row[1::2] / row[-3], cells[1::2])
-            results += [_plus(even, sign * row[-3], odd) for sign in (1, -1)]
-        return [*results, _weighted(rows[-1], cells)]
-
-    def transform_output(self, products: Sequence[CodeValue]) -> list[CodeValue]:
-        if self.cells == 1:
-            return list(products)
-        pairs = list(zip(products[1:-1:2], products[2:-1:2], strict=True))
-        by_parity = [a + b for a, b in pairs], [a - b for a, b in pairs]
-        return [
-            _weighted(
-                [power == 0, power == self.outputs - 1, *(point**power for point in _POINTS[self.cells])],
-                [products[0], products[-1], *by_parity[power % 2]],
-            )
-            for power in range(self.outputs)
-        ]
-
-
-def _points(cells: int) -> list[float]:
-    return [0.0, *(sign * point for point in _POINTS[cells] for sign in (1, -1))]
-
-
-@functools.cache
-def _input_matrix(cells: int) -> Array:
-    """Each row holds the polynomial whose roots are all the other points."""
-    points = _points(cells)
-    rows = [[*np.poly([other for other in points if other != point])[::-1], 0] for point in points]
-    return np.round(np.array([*rows, np.poly(points)[::-1]]), 12)
-
-
-def _weighted(factors: Any, values: Sequence[CodeValue]) -> CodeValue:
-    terms = [(float(factor), value) for factor, value in zip(factors, values, strict=True) if factor]
-    (factor, total), *others = sorted(terms, key=lambda term: term[0] != 1)
-    total = total if factor == 1 else total * factor
-    for factor, value in others:
-        total = _plus(total, factor, value)
-    return total
-
-
-def _plus(total: CodeValue, factor: float, value: CodeValue) -> CodeValue:
-    return total + value if factor == 1 else total - value if factor == -1 else value.times_plus(factor, total)
-
-
-class Tiling(NamedTuple):
+class Tiling(NamedTuple, Generic[Word]):
     """One axis of a picture, as run-time words. The cells of a tile lie `dilation` apart."""
 
-    tiles: int
-    dilation: int
-    pad: int
-    size: int
+    tiles: Word
+    dilation: Word
+    pad: Word
+    size: Word
 
 
-class TransformArguments(NamedTuple):
-    addresses: list[Address]
-    details: list[int]
-    strides: list[int]
+class TransformArguments(NamedTuple, Generic[Word, Words, Place, Places]):
+    addresses: Places
+    details: Words
+    strides: Words
     """For each operand: between samples, rows and columns."""
-    tilings: list[int]
-    tiles: int
-    block_tiles: int
-    channels: int
-    transformed: Address
+    tilings: Words
+    tiles: Word
+    block_tiles: Word
+    channels: Word
+    transformed: Place
     """Position by position, a matrix of tiles by channels."""
-    position_stride: int
-    block_stride: int
-    zeros: Address
+    position_stride: Word
+    block_stride: Word
+    zeros: Place
 
 
-def _tiles(a: Any, schemes: tuple[Scheme, Scheme], item: CodeValue, counts: Sequence[int]) -> Iterator[tuple[Any, ...]]:
-    """The block's tiles: each one's transformed place, its sample, and its rows and columns, inside or not."""
-    axes: list[Any] = [Tiling(*(a.tilings[4 * axis + field] for field in range(4))) for axis in range(2)]
-    first = item * a.block_tiles
-    for index in item.f.range((a.tiles - first).at_most(a.block_tiles)):
-        rest, places = first + index, []
-        for axis, scheme, count in reversed(list(zip(axes, schemes, counts, strict=True))):
-            rest, number = divmod(rest, axis.tiles)
-            group, phase = divmod(number, axis.dilation)
-            start = group * axis.dilation * scheme.outputs + phase - axis.pad
-            places.append(
-                [(place := start + axis.dilation * cell, place.is_index_of(axis.size)) for cell in range(count)]
-            )
-        yield a.transformed + (item * a.block_stride + index * a.channels), rest, *places[::-1]
+_Arguments = TransformArguments[CodeValue, Pointer, Pointer, Addresses]
+
+
+class _Coordinate(NamedTuple):
+    """A row's or a column's number, and whether the picture has it."""
+
+    number: CodeValue
+    is_inside: CodeValue
+
+
+class _PictureTile(NamedTuple):
+    transformed: Pointer
+    """Its channels at the first position."""
+    sample: CodeValue
+    rows: list[_Coordinate]
+    columns: list[_Coordinate]
 
 
 @dataclass(frozen=True)
 class WinogradInput(Kernel):
-    schemes: tuple[Scheme, Scheme]
+    """An item is a block of tiles."""
+
+    schemes: Schemes
 
     def emit(self, f: Function, item: CodeValue) -> None:
-        a, (down, across) = read_arguments(f, TransformArguments), self.schemes
-        source, strides = a.addresses[0], [a.strides[axis] for axis in range(3)]
-        for transformed, sample, rows, columns in _tiles(a, self.schemes, item, (down.cells, across.cells)):
-            lines = [(source + (sample * strides[0] + y * strides[1]), is_inside) for y, is_inside in rows]
-            cells = [
-                [a.zeros.unless(row_in & column_in, line + x * strides[2]) for line, row_in in lines]
-                for x, column_in in columns
-            ]
+        a = read_arguments(f, _Arguments)
+        down, across = self.schemes
+        source = a.addresses[0]
+        strides = a.strides.read(3)
+        for tile in _tiles(f, a, item, self.schemes, down.cells, across.cells):
+            columns = _cells(tile, source, strides, a.zeros)
             for start in f.range(0, a.channels, f.lanes):
                 channel = vector_start(start, a.channels)
-                halfway = [
-                    down.transform_input([(cell + channel).load(f.vector) for cell in column]) for column in cells
-                ]
-                destination = transformed + channel
+                halfway = []
+                for column in columns:
+                    vectors = [(cell + channel).load(f.vector) for cell in column]
+                    halfway.append(down.transform_input(vectors))
+                destination = tile.transformed + channel
                 for row in zip(*halfway, strict=True):
                     for result in across.transform_input(row):
                         destination.store(result)
@@ -162,26 +84,86 @@ class WinogradInput(Kernel):
 
 @dataclass(frozen=True)
 class WinogradOutput(Kernel):
-    schemes: tuple[Scheme, Scheme]
+    """An item is a block of tiles."""
+
+    schemes: Schemes
     formula: Formula
 
     def emit(self, f: Function, item: CodeValue) -> None:
-        a, (down, across) = read_arguments(f, TransformArguments), self.schemes
+        a = read_arguments(f, _Arguments)
+        down, across = self.schemes
         operands = Operands(f, self.formula, a.addresses, a.details)
-        strides = [[a.strides[3 * operand + axis] for axis in range(3)] for operand in range(len(operands))]
-        for transformed, sample, rows, columns in _tiles(a, self.schemes, item, (down.outputs, across.outputs)):
+        strides = [a.strides.read(3, start=3 * operand) for operand in range(len(operands))]
+        for tile in _tiles(f, a, item, self.schemes, down.outputs, across.outputs):
             for start in f.range(0, a.channels, f.lanes):
                 channel = vector_start(start, a.channels)
-                source, halfway = transformed + channel, []
-                for _ in range(down.cells):
-                    products = []
-                    for _ in range(across.cells):
-                        products.append(source.load(f.vector))
-                        source += a.position_stride
-                    halfway.append(across.transform_output(products))
-                for (x, column_in), column in zip(columns, zip(*halfway, strict=True), strict=True):
-                    with f.when(column_in):
-                        for (y, row_in), result in zip(rows, down.transform_output(column), strict=True):
-                            with f.when(row_in):
-                                row = operands.row([sample * n + y * h + x * w for n, h, w in strides])
-                                row.finish(channel, Lanes.full(f), result)
+                halfway = self._transformed_rows(f, tile.transformed + channel, a.position_stride)
+                for y, x, result in self._outputs(f, tile, halfway):
+                    offsets = [_offset(own, tile.sample, y, x) for own in strides]
+                    operands.row(offsets).finish(channel, Lanes.full(f), result)
+
+    def _transformed_rows(self, f: Function, source: Pointer, position_stride: CodeValue) -> list[list[CodeValue]]:
+        down, across = self.schemes
+        rows = []
+        for _ in range(down.cells):
+            products = []
+            for _ in range(across.cells):
+                products.append(source.load(f.vector))
+                source += position_stride
+            rows.append(across.transform_output(products))
+        return rows
+
+    def _outputs(
+        self, f: Function, tile: _PictureTile, halfway: list[list[CodeValue]]
+    ) -> Iterator[tuple[CodeValue, CodeValue, CodeValue]]:
+        """The row, the column and the vector of each output that lies inside the picture."""
+        down, _ = self.schemes
+        columns = zip(*halfway, strict=True)
+        for x, column in zip(tile.columns, columns, strict=True):
+            with f.when(x.is_inside):
+                for y, result in zip(tile.rows, down.transform_output(column), strict=True):
+                    with f.when(y.is_inside):
+                        yield y.number, x.number, result
+
+
+def _tiles(
+    f: Function, a: _Arguments, block: CodeValue, schemes: Schemes, height: int, width: int
+) -> Iterator[_PictureTile]:
+    """A loop over the block's tiles, each with `height` rows and `width` columns."""
+    down, across = schemes
+    fields = len(Tiling._fields)
+    vertical = Tiling(*a.tilings.read(fields))
+    horizontal = Tiling(*a.tilings.read(fields, start=fields))
+    first = block * a.block_tiles
+    for index in f.range((a.tiles - first).at_most(a.block_tiles)):
+        rest, tile_column = divmod(first + index, horizontal.tiles)
+        columns = _coordinates(horizontal, across, tile_column, width)
+        sample, tile_row = divmod(rest, vertical.tiles)
+        rows = _coordinates(vertical, down, tile_row, height)
+        transformed = a.transformed + (block * a.block_stride + index * a.channels)
+        yield _PictureTile(transformed, sample, rows, columns)
+
+
+def _coordinates(axis: Tiling[CodeValue], scheme: Scheme, tile: CodeValue, count: int) -> list[_Coordinate]:
+    # A dilated convolution is `dilation` plain ones, whose tiles are interleaved.
+    group, phase = divmod(tile, axis.dilation)
+    start = group * axis.dilation * scheme.outputs + phase - axis.pad
+    numbers = (start + axis.dilation * cell for cell in range(count))
+    return [_Coordinate(number, number.is_index_of(axis.size)) for number in numbers]
+
+
+def _cells(tile: _PictureTile, source: Pointer, strides: Sequence[CodeValue], zeros: Pointer) -> list[list[Pointer]]:
+    """Column by column, where each cell's channels lie. Those of the padding are zeros."""
+    sample_stride, row_stride, column_stride = strides
+    lines = [source + (tile.sample * sample_stride + y.number * row_stride) for y in tile.rows]
+
+    def cell(x: _Coordinate, y: _Coordinate, line: Pointer) -> Pointer:
+        return zeros.unless(y.is_inside & x.is_inside, line + x.number * column_stride)
+
+    rows = list(zip(tile.rows, lines, strict=True))
+    return [[cell(x, y, line) for y, line in rows] for x in tile.columns]
+
+
+def _offset(strides: Sequence[CodeValue], sample: CodeValue, y: CodeValue, x: CodeValue) -> CodeValue:
+    sample_stride, row_stride, column_stride = strides
+    return sample * sample_stride + y * row_stride + x * column_stride

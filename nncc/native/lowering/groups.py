@@ -13,6 +13,7 @@ from nncc.native.lowering.expression import Expression
 from nncc.native.lowering.fusion import Chain, Group
 from nncc.native.lowering.placement import Placement
 from nncc.native.lowering.schedule import Schedule, temporary
+from nncc.native.lowering.winograd_choice import choose_schemes
 from nncc.native.views import Region, View
 
 _REDUCTIONS = {"sum": "add", "mean": "add", "product": "mul", "max": "max", "min": "min"}
@@ -26,7 +27,7 @@ def is_direct(schedule: Schedule, op: ops.Conv, node: Node) -> bool:
     weights = View.of(data)
     if convolutions.is_depthwise(weights, op.groups):
         return False
-    return winograd.choose(schedule, op, weights, node.output.tensor.sizes) is None
+    return choose_schemes(schedule, op, weights, node.output.tensor.sizes) is None
 
 
 class GroupLowering:
@@ -98,7 +99,7 @@ class GroupLowering:
             convolutions.transposed(schedule, x, weights, op.window, op.groups, result)
         elif is_known and convolutions.is_depthwise(weights, op.groups):
             windows.slide(schedule, "weigh", x, op.window, result, weights)
-        elif is_known and (schemes := winograd.choose(schedule, op, weights, group.shape)):
+        elif is_known and (schemes := choose_schemes(schedule, op, weights, group.shape)):
             winograd.convolve(schedule, x, weights, op.window, schemes, result)
         else:
             convolutions.direct(schedule, x, convolutions.by_group(weights, op.groups), op.window, result)

@@ -1,30 +1,41 @@
-"""Matrix products: choosing the register tile, and blocking for the caches and the threads."""
+"""Matrix products: laying out the right matrix, and blocking for the caches and the threads."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from nncc.ir.dims import ceil_div
 from nncc.native.codegen.lanes import VARIES
-from nncc.native.kernels.product import CACHE_LINE, MOST_BLOCK_ROWS, Product
+from nncc.native.kernels.product import CACHE_LINE, MOST_BLOCK_ROWS, Product, ProductArguments
 from nncc.native.kernels.space import space_words
 from nncc.native.lowering import maps
 from nncc.native.lowering.expression import Expression
 from nncc.native.lowering.memo import elements
 from nncc.native.lowering.packing import packed_panels
-from nncc.native.lowering.schedule import Schedule, even_blocks, temporary
+from nncc.native.lowering.schedule import MULTIPLY_ADDS_A_CYCLE, Blocks, Schedule, even_blocks, temporary
+from nncc.native.lowering.tiles import RegisterTile, best_tile
 from nncc.native.plan import Call
 from nncc.native.target import Target
-from nncc.native.views import Region, View, merged_axes
+from nncc.native.views import FLOAT_BYTES, Axis, View, merged_axes
 
-_FIRST_LEVEL_SHARE = 16 << 10
-"""The bytes of the left matrix that stay in the first-level cache while weights stream past."""
+_FINISH_DEPTH = 8
+"""Roughly, starting and storing a tile takes as long as this many more steps along the depth."""
 
+_MOST_UNROLLED_DEPTH = 9
+"""A row of a first layer's window, three taps of three channels, then needs no loop."""
+_UNROLLS = (4, 3, 2, 5, 7, 1)
+"""The first that divides the depth is taken, because the inner loop has no code for a remainder."""
 
-class RegisterTile(NamedTuple):
-    rows: int
-    vectors: int
+# Small weights stay in cache while a few rows pass all of them. These numbers are measured.
+_SMALL_WEIGHTS_SHARE = 1 / 4  # of the second-level cache
+_FIRST_LEVEL_BYTES = 16 << 10  # of the left matrix, which stay in the first-level cache
+_LEAST_CACHED_TILES = 4  # in a block, however deep the rows are
+_LEAST_SHARED_TILES = 2  # in a block, however many items the threads want
+_MOST_CACHED_ROWS = 96
+
+# Large weights stream past as many rows as stay in the second-level cache. These are measured too.
+_STREAMED_ROWS_SHARE = 1 / 2  # of that cache
+_LEAST_STREAMED_TILES = 8  # that use a panel once it has been fetched
 
 
 class Right(NamedTuple):
@@ -37,46 +48,39 @@ class Right(NamedTuple):
     is_packed: bool
 
 
-@functools.lru_cache(4096)
-def best_tile(target: Target, rows: int, columns: int) -> RegisterTile:
-    """Two multiply-adds and almost two loads issue each cycle, and a sum can be added to again after four."""
-
-    def cycles(tile: RegisterTile) -> float:
-        each = max(tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) * 0.65, 4.25) + 0.15 * tile.vectors
-        return ceil_div(rows, tile.rows) * ceil_div(columns, tile.vectors * target.lanes) * each
-
-    # The tile stays when sizes change, so it has two rows at least: one costs as much, and would be slow on many.
-    # Beyond eight rows, their pointers no longer fit in the general registers.
-    return min(
-        (RegisterTile(r, v) for v in range(1, 6) for r in range(2, min((target.registers - 1) // v - 1, 8) + 1)),
-        key=cycles,
-    )
-
-
 def prepare_right(schedule: Schedule, right: View, batch_rank: int, rows: int) -> Right:
     """`right` is (batch..., depth..., columns). A constant is packed, once for all sizes."""
-    target, memo, columns, batch = schedule.target, schedule.memo, right.shape[-1], right.shape[:batch_rank]
-    if right.buffer.region is Region.CONSTANT:
-        tile = memo.of_weights(right, "tile", lambda: best_tile(target, rows, columns))
-        packed = memo.of_weights(
-            right,
-            batch_rank,
-            lambda: View.of(packed_panels(elements(right), batch_rank, tile.vectors, target.lanes, schedule.threads)),
-        )
-        return packed_right(packed, batch_rank, tile)
-    flat = (*batch, math.prod(right.shape[batch_rank:-1]), columns)
-    matrices = right.reshaped(flat)
-    if matrices is None or not matrices.is_contiguous_along(-1):
-        matrices = temporary(flat)
-        maps.copy(schedule, right, matrices.split(right.shape), "transpose")
-    tile = memo.of_layer((schedule.layer, "tile"), lambda: best_tile(target, rows, columns))
-    return Right(matrices.laid_out(batch, matrices.strides[:batch_rank]), tile, matrices.strides[-2], False)
+
+    def choose_tile() -> RegisterTile:
+        return best_tile(schedule.target, rows, right.shape[-1])
+
+    if not right.is_constant:
+        matrices = _with_contiguous_rows(schedule, right, batch_rank)
+        tile = schedule.memo.of_layer((schedule.layer, "tile"), choose_tile)
+        return Right(matrices.leading(batch_rank), tile, matrices.strides[-2], is_packed=False)
+
+    tile = schedule.memo.of_weights(right, "tile", choose_tile)
+
+    def pack() -> View:
+        lanes = schedule.target.lanes
+        return View.of(packed_panels(elements(right), batch_rank, tile.vectors, lanes, schedule.threads))
+
+    return packed_right(schedule.memo.of_weights(right, batch_rank, pack), batch_rank, tile)
 
 
 def packed_right(packed: View, batch_rank: int, tile: RegisterTile) -> Right:
-    return Right(
-        packed.laid_out(packed.shape[:batch_rank], packed.strides[:batch_rank]), tile, packed.strides[batch_rank], True
-    )
+    return Right(packed.leading(batch_rank), tile, packed.strides[batch_rank], is_packed=True)
+
+
+def _with_contiguous_rows(schedule: Schedule, right: View, batch_rank: int) -> View:
+    """The view, or a copy, with one axis for the depth, and its columns side by side."""
+    *depth, columns = right.shape[batch_rank:]
+    shape = (*right.shape[:batch_rank], math.prod(depth), columns)
+    matrices = right.reshaped(shape)
+    if matrices is None or not matrices.is_contiguous_along(-1):
+        matrices = temporary(shape)
+        maps.copy(schedule, right, matrices.split(right.shape), "transpose")
+    return matrices
 
 
 def product_call(
@@ -90,73 +94,112 @@ def product_call(
     is_shared: bool = True,
 ) -> tuple[Call, int]:
     """The call and its number of items. `left` has the first element of each row of the result."""
-    batch_rank, (*shape, columns), tile = len(right.matrices.shape), result.shape, right.tile
-    matrices, rows = math.prod(shape[:batch_rank]), math.prod(shape[batch_rank:])
-    right_strides = (*right.matrices.broadcast(shape[:batch_rank]).strides, *(0,) * (len(shape) - batch_rank))
-    strides = [*(view.strides[:-1] for view in result.views), left.strides, right_strides]
-    space = merged_axes(shape, strides) or [(1, (0,) * len(strides))]
+    target = schedule.target
+    tile = right.tile
+    *shape, columns = result.shape
+    matrices = math.prod(shape[: right.matrices.rank])
+    rows = math.prod(shape[right.matrices.rank :])
+    width = tile.vectors * target.lanes
+    panels = ceil_div(columns, width)
+    total_depth = len(taps) * depth
 
-    width = tile.vectors * schedule.target.lanes
-    panels, total_depth = ceil_div(columns, width), len(taps) * depth
-    wanted = schedule.wanted_items(matrices * rows * panels * tile.vectors * (total_depth + 8) / 2) if is_shared else 1
-    (block_rows, row_blocks), (block_panels, panel_blocks) = _blocks(
-        schedule.target, tile, rows, panels, total_depth, ceil_div(wanted, matrices)
-    )
+    vectors = matrices * rows * panels * tile.vectors
+    cycles = vectors * (total_depth + _FINISH_DEPTH) / MULTIPLY_ADDS_A_CYCLE
+    wanted = schedule.wanted_items(cycles) if is_shared else 1
+    row_blocks, panel_blocks = _blocks(target, tile, rows, panels, total_depth, ceil_div(wanted, matrices))
+
     unroll = _unroll(depth) if right.is_packed else 1
-    prefetches = block_rows // tile.rows * total_depth // unroll * Product.prefetches(width, unroll)
+    live_lanes = min(columns, target.lanes) if right.is_packed else VARIES
     formula, addresses, details = result.bind_last_axis()
-    kernel = Product(formula, *tile, unroll, min(columns, schedule.target.lanes) if right.is_packed else VARIES)
-    arguments = Product.Arguments(
-        addresses,
-        details,
-        left.address,
-        right.matrices.address,
-        space_words(space),
-        rows,
-        block_rows,
-        row_blocks,
-        columns,
-        block_panels,
-        panel_blocks,
-        list(taps),
-        len(taps),
-        depth,
-        right.stride,
-        prefetch_step=min(CACHE_LINE, ceil_div(4 * total_depth * width, prefetches)),
+    kernel = Product(formula, tile.rows, tile.vectors, unroll, live_lanes)
+    arguments = ProductArguments(
+        addresses=addresses,
+        details=details,
+        left=left.address,
+        right=right.matrices.address,
+        space=space_words(_row_space(left, right, result)),
+        rows=rows,
+        block_rows=row_blocks.length,
+        row_blocks=row_blocks.number,
+        columns=columns,
+        block_panels=panel_blocks.length,
+        panel_blocks=panel_blocks.number,
+        taps=list(taps),
+        tap_count=len(taps),
+        depth=depth,
+        right_stride=right.stride,
+        prefetch_step=_prefetch_step(kernel, width, total_depth, row_blocks.length),
     )
-    return Call(kernel, arguments), matrices * row_blocks * panel_blocks
+    return Call(kernel, arguments), matrices * row_blocks.number * panel_blocks.number
 
 
-def _unroll(depth: int) -> int:
-    return depth if depth <= 9 else next(count for count in (4, 3, 2, 5, 7, 1) if depth % count == 0)
+def _row_space(left: View, right: Right, result: Expression) -> list[Axis]:
+    shape = result.shape[:-1]
+    batch_rank = right.matrices.rank
+    between_matrices = right.matrices.broadcast(shape[:batch_rank]).strides
+    between_rows = (0,) * (len(shape) - batch_rank)
+    strides = [view.strides[:-1] for view in result.views]
+    strides += [left.strides, between_matrices + between_rows]
+    return merged_axes(shape, strides) or [(1, (0,) * len(strides))]
 
 
 def _blocks(
     target: Target, tile: RegisterTile, rows: int, panels: int, depth: int, wanted: int
-) -> tuple[tuple[int, int], ...]:
-    """Small weights stay in cache while a few rows pass all of them. Large ones stream past as many rows as stay."""
-    weight_bytes = 4 * depth * panels * tile.vectors * target.lanes
-    if weight_bytes <= target.cache_bytes // 4:
-        most_rows = min(max(_FIRST_LEVEL_SHARE // (4 * depth), 4 * tile.rows), 96, max(rows / wanted, 2 * tile.rows))
+) -> tuple[Blocks, Blocks]:
+    """Those of the rows, which the caches decide, and those of the panels, which make up the `wanted` items."""
+    row_bytes = FLOAT_BYTES * depth
+    weight_bytes = row_bytes * panels * tile.vectors * target.lanes
+    if weight_bytes <= _SMALL_WEIGHTS_SHARE * target.cache_bytes:
+        for_cache = max(_FIRST_LEVEL_BYTES // row_bytes, _LEAST_CACHED_TILES * tile.rows)
+        for_threads = max(rows / wanted, _LEAST_SHARED_TILES * tile.rows)
+        most_rows = min(for_cache, for_threads, _MOST_CACHED_ROWS)
     else:
-        most_rows = min(max(target.cache_bytes // 2 // (4 * depth), 8 * tile.rows), MOST_BLOCK_ROWS)
+        staying = int(_STREAMED_ROWS_SHARE * target.cache_bytes) // row_bytes
+        most_rows = min(max(staying, _LEAST_STREAMED_TILES * tile.rows), MOST_BLOCK_ROWS)
     row_blocks = even_blocks(rows, most_rows, tile.rows)
-    return row_blocks, even_blocks(panels, ceil_div(panels, ceil_div(wanted, row_blocks[1])))
+    panel_parts = ceil_div(wanted, row_blocks.number)
+    return row_blocks, even_blocks(panels, ceil_div(panels, panel_parts))
+
+
+def _unroll(depth: int) -> int:
+    if depth <= _MOST_UNROLLED_DEPTH:
+        return depth
+    return next(count for count in _UNROLLS if depth % count == 0)
+
+
+def _prefetch_step(kernel: Product, width: int, depth: int, block_rows: int) -> int:
+    """The bytes between prefetches that spread the next panel over all of a block's tiles, and skip no line."""
+    rounds = block_rows // kernel.rows * depth // kernel.unroll
+    prefetches = rounds * Product.prefetches(width, kernel.unroll)
+    return min(ceil_div(FLOAT_BYTES * depth * width, prefetches), CACHE_LINE)
 
 
 def matmul(schedule: Schedule, left: View, right: View, result: Expression) -> None:
-    left = left if len(left.shape) > 1 else left.split((1, *left.shape))
-    right = right if len(right.shape) > 1 else right.split((*right.shape, 1))
-    rank = max(len(left.shape), len(right.shape)) - 2
-    left, right = (view.split((1,) * (rank + 2 - len(view.shape)) + view.shape) for view in (left, right))
-    batch, (rows, depth), columns = tuple(map(max, left.shape[:-2], right.shape[:-2])), left.shape[-2:], right.shape[-1]
+    left, right = _as_matrices(left, right)
+    *left_batch, rows, depth = left.shape
+    *right_batch, _, columns = right.shape
+    batch = tuple(map(max, left_batch, right_batch))
     # Batch axes that share one right matrix are only more rows.
-    batch_rank = max((axis + 1 for axis in range(rank) if right.shape[axis] > 1), default=0)
-    right = right.split((*right.shape[:batch_rank], depth, columns))
+    while right_batch and right_batch[-1] == 1:
+        right_batch.pop()
+    batch_rank = len(right_batch)
+    right = right.split((*right_batch, depth, columns))
     prepared = prepare_right(schedule, right, batch_rank, rows * math.prod(batch[batch_rank:]))
+
     left = maps.with_innermost(schedule, left, -1).broadcast((*batch, rows, depth))
     result = result.mapped(lambda view: view.split((*batch, rows, columns)))
-    call, items = product_call(
-        schedule, left.laid_out(left.shape[:-1], left.strides[:-1]), [0], depth, prepared, result
-    )
-    schedule.add("matmul {}x{}".format(*prepared.tile), items, [call], 2 * result.views[0].size * depth)
+    call, items = product_call(schedule, left.leading(left.rank - 1), [0], depth, prepared, result)
+    flops = 2 * result.destination.size * depth
+    schedule.add("matmul {}x{}".format(*prepared.tile), items, [call], flops)
+
+
+def _as_matrices(left: View, right: View) -> tuple[View, View]:
+    """Both with one rank, of at least 2. A vector is a row on the left, and a column on the right."""
+    if right.rank == 1:
+        right = right.split((*right.shape, 1))
+    rank = max(left.rank, right.rank)
+    return _with_rank(left, rank), _with_rank(right, rank)
+
+
+def _with_rank(view: View, rank: int) -> View:
+    return view.split((1,) * (rank - view.rank) + view.shape)

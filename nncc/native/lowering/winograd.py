@@ -1,174 +1,209 @@
-"""When Winograd's algorithm pays, and its three stages: transform the input, multiply, transform back."""
+"""The three stages of Winograd's algorithm: transform the input, multiply, transform back."""
 
-import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nncc.ir.dims import ceil_div
-from nncc.ir.ops import Conv
+from nncc.ir.layouts import channels_last
 from nncc.ir.padding import Window
 from nncc.ir.types import FLOAT32, Array
 from nncc.native.execution.memory import aligned_empty
-from nncc.native.kernels.winograd import Scheme, Tiling, TransformArguments, WinogradInput, WinogradOutput
-from nncc.native.lowering.expression import Expression
+from nncc.native.kernels.product import CACHE_LINE
+from nncc.native.kernels.schemes import Schemes
+from nncc.native.kernels.winograd import Tiling, TransformArguments, WinogradInput, WinogradOutput
+from nncc.native.lowering.expression import Binding, Expression
 from nncc.native.lowering.memo import elements
 from nncc.native.lowering.packing import packed_panels, share_out
-from nncc.native.lowering.products import best_tile, packed_right, product_call
-from nncc.native.lowering.schedule import Schedule, even_blocks, temporary
+from nncc.native.lowering.products import Right, packed_right, product_call
+from nncc.native.lowering.schedule import Blocks, Schedule, even_blocks, temporary
+from nncc.native.lowering.tiles import RegisterTile, best_tile
+from nncc.native.lowering.winograd_choice import in_two_axes, tile_counts
 from nncc.native.plan import Call
-from nncc.native.target import Target
-from nncc.native.views import Region, View
+from nncc.native.views import FLOAT_BYTES, Address, View
 
-Schemes = tuple[Scheme, Scheme]
-"""For the height and the width. A 1-D convolution has a height of 1."""
+# The sizes of blocks are measured.
+_BLOCK_CACHE_SHARE = 1 / 2
+"""For a block's transformed inputs and its products. The rest is left to the weights."""
+_MOST_BLOCK_TILES = 96
+_LARGE_WEIGHTS_BYTES = 4 << 20
+_LEAST_FUSED_BLOCKS = 3
+"""For each thread. With fewer, the threads that get no last block would idle for much of the step."""
+_TRANSFORM_BLOCKS = 4
+"""For each thread, where a transform is a step of its own."""
 
-_BYTES_A_CYCLE = 5
-"""How fast weights arrive from memory."""
-_TRANSFORM_CYCLES = 3.0
-"""For each vector that a transform writes or reads."""
-
-
-def choose(schedule: Schedule, op: Conv, weights: View, shape: Sequence[int]) -> Schemes | None:
-    """The cheapest schemes for an output of this shape, if any beat the direct convolution."""
-    window, target = op.window, schedule.target
-    is_possible = op.groups == 1 and window.rank <= 2 and max(window.strides) == 1 and window.taps > 1
-    if not is_possible or weights.buffer.region is not Region.CONSTANT or min(weights.shape[:2]) < target.lanes:
-        return None
-
-    def cheapest() -> Schemes | None:
-        kernel, direct = _in_two_axes(window.kernel, 1), None
-        # Eight points are accurate enough along one axis only.
-        most_cells = 8 if 1 in kernel else 6
-        options = [
-            [Scheme(cells - taps + 1, taps) for cells in (4, 6, 8) if taps < cells <= most_cells]
-            if taps > 1
-            else [Scheme(1, 1)]
-            for taps in kernel
-        ]
-        candidates: list[Schemes | None] = [direct, *itertools.product(*options)]  # type: ignore[list-item]
-        best = min(candidates, key=lambda schemes: _cycles(target, schemes, window, weights.shape, shape))
-        # A transform would turn one infinite weight into NaN everywhere.
-        return best if best and np.isfinite(elements(weights).sum()) else None
-
-    return schedule.memo.of_weights(weights, ("schemes", window.dilations), cheapest)
+_MOST_PIECE_COLUMNS = 512
+"""A product of so few columns is too small for BLAS to start threads of its own, which would spin beside ours."""
+_LEAST_SHARED_PIECES = 32
+"""Measured: fewer are transformed in less time than threads take to start."""
 
 
-def _cycles(
-    target: Target, schemes: Schemes | None, window: Window, weights: Sequence[int], shape: Sequence[int]
-) -> float:
-    outputs, inputs = weights[:2]
-    output_vectors, input_vectors = ceil_div(outputs, target.lanes), ceil_div(inputs, target.lanes)
-    if schemes is None:
-        positions, rows = window.taps, shape[0] * math.prod(shape[2:])
-        arithmetic = positions * rows * inputs * output_vectors / 2
-    else:
-        positions, rows = (
-            schemes[0].cells * schemes[1].cells,
-            shape[0] * math.prod(_tile_counts(schemes, window, shape)),
-        )
-        products = (inputs + 6) * output_vectors / 2
-        arithmetic = positions * rows * (products + _TRANSFORM_CYCLES * (input_vectors + output_vectors))
-    traffic = 4 * positions * inputs * outputs / _BYTES_A_CYCLE
-    return max(arithmetic, traffic) + min(arithmetic, traffic) / 4
+class _Blocking(NamedTuple):
+    tiles: int
+    blocks: Blocks
+    is_fused: bool
+    """Whether a block goes through all three stages while it is in cache. If not, threads share each stage."""
 
 
 def convolve(schedule: Schedule, x: View, weights: View, window: Window, schemes: Schemes, result: Expression) -> None:
     """`x` is channels-last."""
-    target, (outputs, inputs) = schedule.target, weights.shape[:2]
-    flops, counts = 2 * result.views[0].size * inputs * window.taps, _tile_counts(schemes, window, result.shape)
-    x, result = _as_picture(x), result.mapped(_as_picture)
-    tiles, positions = x.shape[0] * math.prod(counts), schemes[0].cells * schemes[1].cells
-    tile = schedule.memo.of_weights(weights, "tile", lambda: best_tile(target, tiles, outputs))
-    packed = schedule.memo.of_weights(
-        weights, schemes, lambda: View.of(_transformed(elements(weights), schemes, tile.vectors, schedule))
-    )
+    outputs, inputs = weights.shape[:2]
+    positions = math.prod(scheme.cells for scheme in schemes)
+    counts = tile_counts(schemes, window, result.shape)
+    tiles = x.shape[0] * math.prod(counts)
+    right = _prepare_weights(schedule, weights, schemes, tiles)
+    blocking = _choose_blocks(schedule, tiles, FLOAT_BYTES * positions * (inputs + outputs), right)
+    before, after = _room_between_stages(schedule, blocking, positions, (inputs, outputs))
 
-    # A block goes through all three stages while it is in cache. If blocks are few, threads share each stage instead.
-    in_cache = 0.5 * target.cache_bytes / (4 * positions * (inputs + outputs))
-    least = tile.rows * (
-        2 if packed.buffer.nbytes < target.cache_bytes / 2 else 4 if packed.buffer.nbytes < 4 << 20 else 8
-    )
-    block, blocks = even_blocks(tiles, min(max(in_cache, least), 96), tile.rows)
-    is_fused = blocks >= 3 * schedule.threads or schedule.threads == 1 or blocks % schedule.threads == 0
-    rows = min(block, tiles) if is_fused else tiles
-    # An odd number of cache lines between positions keeps them out of each other's cache sets.
-    strides = [16 * (ceil_div(rows * channels, 16) | 1) for channels in (inputs, outputs)]
-    sizes = [positions * stride for stride in strides]
-    before, after = schedule.scratch(*sizes) if is_fused else (temporary([size]).buffer for size in sizes)
-    if not is_fused:
-        block, blocks = even_blocks(tiles, tiles / (4 * schedule.threads))
+    zeros = schedule.memo.of_layer(inputs, lambda: View.of(np.zeros(inputs, FLOAT32)))
+    transforms = _Transforms(schemes, window, counts, blocking, zeros)
+    first = transforms.input_call(x, before)
+    last = transforms.output_call(after, result)
+    products = Expression.of_result(after)
+    is_shared = not blocking.is_fused
+    middle, items = product_call(schedule, before.leading(2), [0], inputs, right, products, is_shared=is_shared)
 
-    def arguments(expression: Expression, transformed: View, pads: Sequence[int]) -> TransformArguments:
-        _, addresses, details = expression.bind_last_axis()
-        geometry = zip(counts, _in_two_axes(window.dilations, 1), pads, expression.shape[1:3], strict=True)
-        channels, zeros = (
-            expression.shape[3],
-            schedule.memo.of_layer(inputs, lambda: View.of(np.zeros(inputs, FLOAT32))),
-        )
-        return TransformArguments(
-            addresses,
-            details,
-            [stride for view in expression.views for stride in view.strides[:3]],
-            [word for axis in geometry for word in Tiling(*axis)],
-            tiles,
-            block,
-            channels,
-            transformed.address,
-            transformed.strides[0],
-            0 if is_fused else block * channels,
-            zeros.address,
-        )
-
-    left = View(before, (positions, rows), (strides[0], inputs))
-    products = View(after, (positions, rows, outputs), (strides[1], outputs, 1))
-    pads = _in_two_axes([first for first, _ in window.filled_pads], 0)
-    first = Call(WinogradInput(schemes), arguments(Expression([x]), left, pads))
-    middle, items = product_call(
-        schedule,
-        left,
-        [0],
-        inputs,
-        packed_right(packed, 1, tile),
-        Expression.of_result(products),
-        is_shared=not is_fused,
-    )
-    last = Call(WinogradOutput(schemes, result.bind_last_axis()[0]), arguments(result, products, (0, 0)))
-    label = "winograd " + "x".join(f"F({outputs},{taps})" for outputs, taps in dict.fromkeys(schemes) if taps > 1)
-    if is_fused:
-        schedule.add(label, blocks, [first, middle._replace(count=items, stride=0), last], flops)
+    flops = 2 * result.destination.size * inputs * window.taps
+    blocks = blocking.blocks.number
+    if blocking.is_fused:
+        whole_product = middle._replace(count=items, stride=0)
+        schedule.add(_label(schemes), blocks, [first, whole_product, last], flops)
     else:
         schedule.add("winograd input", blocks, [first])
-        schedule.add(label, items, [middle], flops)
+        schedule.add(_label(schemes), items, [middle], flops)
         schedule.add("winograd output", blocks, [last])
 
 
-def _in_two_axes(numbers: Sequence[int], missing: int) -> tuple[int, ...]:
-    return (missing, *numbers)[-2:]
+def _label(schemes: Schemes) -> str:
+    names = (f"F({outputs},{taps})" for outputs, taps in dict.fromkeys(schemes) if taps > 1)
+    return "winograd " + "x".join(names)
 
 
-def _tile_counts(schemes: Schemes, window: Window, shape: Sequence[int]) -> list[int]:
-    geometry = zip(schemes, _in_two_axes(window.dilations, 1), _in_two_axes(shape[2:], 1), strict=True)
-    return [ceil_div(size, scheme.outputs * dilation) * dilation for scheme, dilation, size in geometry]
+def _choose_blocks(schedule: Schedule, tiles: int, tile_bytes: int, right: Right) -> _Blocking:
+    """`tile_bytes` are those of one tile's transformed input and its products."""
+    threads = schedule.threads
+    cache_bytes = schedule.target.cache_bytes
+    in_cache = _BLOCK_CACHE_SHARE * cache_bytes / tile_bytes
+    least = right.tile.rows * _least_reuse(right.matrices.buffer.nbytes, cache_bytes)
+    most = min(max(in_cache, least), _MOST_BLOCK_TILES)
+    blocks = even_blocks(tiles, most, right.tile.rows)
+    if blocks.number >= _LEAST_FUSED_BLOCKS * threads or blocks.number % threads == 0:
+        return _Blocking(tiles, blocks, is_fused=True)
+    blocks = even_blocks(tiles, tiles / (_TRANSFORM_BLOCKS * threads))
+    return _Blocking(tiles, blocks, is_fused=False)
+
+
+def _least_reuse(weight_bytes: int, cache_bytes: int) -> int:
+    """Register tiles in a block, as measured. Each block reads all the weights, which costs more from further away."""
+    if weight_bytes < (1 - _BLOCK_CACHE_SHARE) * cache_bytes:
+        return 2
+    return 4 if weight_bytes < _LARGE_WEIGHTS_BYTES else 8
+
+
+def _room_between_stages(
+    schedule: Schedule, blocking: _Blocking, positions: int, channels: Sequence[int]
+) -> list[View]:
+    """For each count of channels, (positions, tiles, channels): of one block in scratch, or of all in the arena."""
+    tiles = min(blocking.blocks.length, blocking.tiles) if blocking.is_fused else blocking.tiles
+    strides = [_position_stride(tiles * count) for count in channels]
+    sizes = [positions * stride for stride in strides]
+    buffers = schedule.scratch(*sizes) if blocking.is_fused else [temporary([size]).buffer for size in sizes]
+    rooms = zip(buffers, strides, channels, strict=True)
+    return [View(buffer, (positions, tiles, count), (stride, count, 1)) for buffer, stride, count in rooms]
+
+
+def _position_stride(floats: int) -> int:
+    """An odd number of cache lines between positions keeps them out of each other's cache sets."""
+    line = CACHE_LINE // FLOAT_BYTES
+    return line * (ceil_div(floats, line) | 1)
+
+
+class _Transforms(NamedTuple):
+    """Makes the calls of the first and the last stage, which walk the same tiles."""
+
+    schemes: Schemes
+    window: Window
+    counts: list[int]
+    blocking: _Blocking
+    zeros: View
+
+    def input_call(self, x: View, transformed: View) -> Call:
+        picture = Expression([_as_picture(x)])
+        pads = in_two_axes([before for before, _ in self.window.filled_pads], 0)
+        arguments = self._arguments(picture, picture.bind_last_axis(), pads, transformed)
+        return Call(WinogradInput(self.schemes), arguments)
+
+    def output_call(self, transformed: View, result: Expression) -> Call:
+        picture = result.mapped(_as_picture)
+        binding = picture.bind_last_axis()
+        arguments = self._arguments(picture, binding, (0, 0), transformed)
+        return Call(WinogradOutput(self.schemes, binding.formula), arguments)
+
+    def _arguments(
+        self, picture: Expression, binding: Binding, pads: Sequence[int], transformed: View
+    ) -> TransformArguments[int, list[int], Address, list[Address]]:
+        _, *sizes, channels = picture.shape
+        dilations = in_two_axes(self.window.dilations, 1)
+        tilings: list[int] = []
+        for axis, size in enumerate(sizes):
+            tilings += Tiling(tiles=self.counts[axis], dilation=dilations[axis], pad=pads[axis], size=size)
+        block_tiles = self.blocking.blocks.length
+        return TransformArguments(
+            addresses=binding.addresses,
+            details=binding.details,
+            strides=[stride for view in picture.views for stride in view.strides[:3]],
+            tilings=tilings,
+            tiles=self.blocking.tiles,
+            block_tiles=block_tiles,
+            channels=channels,
+            transformed=transformed.address,
+            position_stride=transformed.strides[0],
+            block_stride=0 if self.blocking.is_fused else block_tiles * channels,
+            zeros=self.zeros.address,
+        )
 
 
 def _as_picture(view: View) -> View:
     """(samples, height, width, channels)."""
-    return view.split((*view.shape[:2], *_in_two_axes(view.shape[2:], 1))).transposed((0, 2, 3, 1))
+    samples, channels, *sizes = view.shape
+    return view.split((samples, channels, *in_two_axes(sizes, 1))).transposed(channels_last(4))
 
 
-def _transformed(weights: Array, schemes: Schemes, vectors: int, schedule: Schedule) -> Array:
+def _prepare_weights(schedule: Schedule, weights: View, schemes: Schemes, tiles: int) -> Right:
+    """A packed matrix for each position, made once for all sizes."""
+
+    def choose_tile() -> RegisterTile:
+        return best_tile(schedule.target, tiles, weights.shape[0])
+
+    tile = schedule.memo.of_weights(weights, "tile", choose_tile)
+
+    def transform() -> View:
+        return View.of(_transformed(schedule, elements(weights), schemes, tile.vectors))
+
+    return packed_right(schedule.memo.of_weights(weights, schemes, transform), 1, tile)
+
+
+def _transformed(schedule: Schedule, weights: Array, schemes: Schemes, vectors: int) -> Array:
     """(positions, panels, inputs, panel width)."""
-    taps = packed_panels(weights.reshape(*weights.shape[:2], -1).T, 1, vectors, schedule.target.lanes, schedule.threads)
-    matrix = np.kron(*(scheme.filter_matrix() for scheme in schemes)).astype(FLOAT32)
+    down, across = schemes
+    by_tap = weights.reshape(*weights.shape[:2], -1).T
+    taps = packed_panels(by_tap, 1, vectors, schedule.target.lanes, schedule.threads)
+    matrix = np.kron(down.filter_matrix(), across.filter_matrix()).astype(FLOAT32)
     result = aligned_empty((len(matrix), *taps.shape[1:]))
-    # As products that are too small for BLAS to start threads of its own, which would then spin beside ours.
-    piece = math.gcd(taps[0].size, 512)
-    sources, targets = (array.reshape(len(array), -1, piece).swapaxes(0, 1) for array in (taps, result))
+    piece_columns = math.gcd(taps[0].size, _MOST_PIECE_COLUMNS)
+    sources = _in_pieces(taps, piece_columns)
+    targets = _in_pieces(result, piece_columns)
 
     def transform(pieces: slice) -> None:
         np.matmul(matrix, sources[pieces], out=targets[pieces])
 
-    share_out(transform, len(sources), schedule.threads if len(sources) >= 32 else 1)
+    threads = schedule.threads if len(sources) >= _LEAST_SHARED_PIECES else 1
+    share_out(transform, len(sources), threads)
     return result
+
+
+def _in_pieces(array: Array, columns: int) -> Array:
+    """A view of (pieces, the first axis, columns)."""
+    return array.reshape(len(array), -1, columns).swapaxes(0, 1)

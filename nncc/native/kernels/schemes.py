@@ -1,0 +1,114 @@
+"""Winograd's transforms along one axis, which trade most of a small convolution's multiplications for additions.
+
+F(m, r) gives m outputs of an r-tap filter from m + r - 1 products, by evaluating both at that many points.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nncc.ir.types import Array
+from nncc.native.codegen.values import CodeValue
+
+# The points are 0, these with both signs, and infinity. Roots of 2 round five times better than the usual 1 and 2.
+POINTS = {4: (1.0,), 6: (math.sqrt(0.5), math.sqrt(2)), 8: (0.5, 1.0, 2.0)}
+_DECIMALS = 12
+"""Rounding to these gives back the exact zeros and ones, which need no multiplication, and is far below float32's."""
+
+
+class Scheme(NamedTuple):
+    """F(outputs, taps) along one axis."""
+
+    outputs: int
+    taps: int
+
+    @property
+    def cells(self) -> int:
+        return self.outputs + self.taps - 1
+
+    def filter_matrix(self) -> Array:
+        if self.cells == 1:
+            return np.ones((1, 1))
+        points = _finite_points(self.cells)
+        rows = []
+        for point in points:
+            scale = math.prod(point - other for other in points if other != point)
+            rows.append(point ** np.arange(self.taps) / scale)
+        at_infinity = np.eye(self.taps)[-1]
+        return np.array([*rows, at_infinity])
+
+    def transform_input(self, cells: Sequence[CodeValue]) -> list[CodeValue]:
+        if self.cells == 1:
+            return list(cells)
+        at_zero, *rows, at_infinity = _input_matrix(self.cells)
+        results = [_weighted(at_zero, cells)]
+        # The row of the opposite point differs only in the sign of its odd terms.
+        for row in rows[::2]:
+            # Taking out the last odd factor leaves a 1 there, which saves a multiplication.
+            scale = row[-3]
+            even = _weighted(row[::2], cells[::2])
+            odd = _weighted(row[1::2] / scale, cells[1::2])
+            results += [_plus(even, scale, odd), _plus(even, -scale, odd)]
+        return [*results, _weighted(at_infinity, cells)]
+
+    def transform_output(self, products: Sequence[CodeValue]) -> list[CodeValue]:
+        if self.cells == 1:
+            return list(products)
+        at_zero, *paired, at_infinity = products
+        opposites = list(zip(paired[::2], paired[1::2], strict=True))
+        sums = [positive + negative for positive, negative in opposites]
+        differences = [positive - negative for positive, negative in opposites]
+        results = []
+        for power in range(self.outputs):
+            powers = [point**power for point in POINTS[self.cells]]
+            factors = [power == 0, power == self.outputs - 1, *powers]
+            pairs = differences if power % 2 else sums
+            results.append(_weighted(factors, [at_zero, at_infinity, *pairs]))
+        return results
+
+
+Schemes = tuple[Scheme, Scheme]
+"""For the height and the width. A 1-D convolution has a height of 1."""
+
+
+def _finite_points(cells: int) -> list[float]:
+    points = [0.0]
+    for point in POINTS[cells]:
+        points += [point, -point]
+    return points
+
+
+@functools.cache
+def _input_matrix(cells: int) -> Array:
+    """Each row holds the polynomial whose roots are all the other points, from its constant term on."""
+    points = _finite_points(cells)
+    rows = []
+    for point in points:
+        others = [other for other in points if other != point]
+        rows.append([*np.poly(others)[::-1], 0])
+    at_infinity = np.poly(points)[::-1]
+    return np.round(np.array([*rows, at_infinity]), _DECIMALS)
+
+
+def _weighted(factors: Iterable[float], values: Sequence[CodeValue]) -> CodeValue:
+    pairs = zip(factors, values, strict=True)
+    terms = [(float(factor), value) for factor, value in pairs if factor]
+    # A term with the factor 1 starts the sum for free.
+    terms.sort(key=lambda term: term[0] != 1)
+    (factor, total), *others = terms
+    if factor != 1:
+        total *= factor
+    for factor, value in others:
+        total = _plus(total, factor, value)
+    return total
+
+
+def _plus(total: CodeValue, factor: float, value: CodeValue) -> CodeValue:
+    if factor == 1:
+        return total + value
+    if factor == -1:
+        return total - value
+    return value.times_plus(factor, total)

@@ -1,0 +1,57 @@
+"""Chooses the register tile of a matrix product."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nncc.ir.dims import ceil_div
+from nncc.native.lowering.schedule import MULTIPLY_ADDS_A_CYCLE
+from nncc.native.target import Target
+
+_LOAD_CYCLES = 0.65
+"""Measured: a little fewer than the two loads a cycle that a core can issue."""
+_LATENCY_CYCLES = 4.25
+"""A sum can be added to again after four cycles. The quarter is measured."""
+_WEIGHT_VECTOR_CYCLES = 0.15
+"""Measured. It favours the narrower of two equal tiles, which reads the weights fewer times."""
+
+_LEAST_ROWS = 2
+"""The tile stays when sizes change. One row costs as much as two, and would be slow on many."""
+_MOST_ROWS = 8
+"""Beyond these, the rows' pointers no longer fit in the general registers."""
+_MOST_VECTORS = 5
+"""The widest tile of two rows that fits in 16 registers."""
+
+
+class RegisterTile(NamedTuple):
+    rows: int
+    vectors: int
+
+    @property
+    def registers(self) -> int:
+        """For the sums, a row of weights, and one element of the left matrix."""
+        return self.rows * self.vectors + self.vectors + 1
+
+    @property
+    def cycles(self) -> float:
+        """For one step along the depth, which the slowest of the arithmetic, the loads and the latency decides."""
+        arithmetic = self.rows * self.vectors / MULTIPLY_ADDS_A_CYCLE
+        loads = (self.rows + self.vectors) * _LOAD_CYCLES
+        return max(arithmetic, loads, _LATENCY_CYCLES) + _WEIGHT_VECTOR_CYCLES * self.vectors
+
+
+@functools.lru_cache(4096)
+def best_tile(target: Target, rows: int, columns: int) -> RegisterTile:
+    def cycles(tile: RegisterTile) -> float:
+        tiles = ceil_div(rows, tile.rows) * ceil_div(columns, tile.vectors * target.lanes)
+        return tiles * tile.cycles
+
+    return min(_fitting_tiles(target), key=cycles)
+
+
+def _fitting_tiles(target: Target) -> Iterator[RegisterTile]:
+    for vectors in range(1, _MOST_VECTORS + 1):
+        for rows in range(_LEAST_ROWS, _MOST_ROWS + 1):
+            tile = RegisterTile(rows, vectors)
+            if tile.registers <= target.registers:
+                yield tile
