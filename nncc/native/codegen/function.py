@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from nncc.native.codegen.values import WORD, CodeValue, Pointer
+from nncc.native.codegen.emitter import Emitter
+from nncc.native.codegen.values import WORD, CodeValue, Index, Pointer, literal
 from nncc.native.target import Target
 
 
@@ -14,7 +14,8 @@ class Variable:
     """A value that loops may change. LLVM keeps it in a register."""
 
     def __init__(self, initial: CodeValue) -> None:
-        self._slot = initial.f.stack(initial.type, 1)
+        code = initial.code
+        self._slot = Pointer(code, initial.type, code.allocate(initial.type, 1))
         self.value = initial
 
     @property
@@ -26,23 +27,25 @@ class Variable:
         self._slot[0] = value
 
 
-class Function:
+class Function(Emitter):
     def __init__(self, name: str, parameters: Mapping[str, str], target: Target, result: str = "void") -> None:
-        self.name, self.target, self.lanes = name, target, target.lanes
-        self.vector = f"<{target.lanes} x float>"
-        self.declarations: set[str] = set()
-        self._parameters, self._result = parameters, result
-        self._entry: list[str] = []
-        self._body: list[str] = []
-        self._numbers = itertools.count()
+        super().__init__(target)
+        self.name = name
+        self.vector = self.vector_of("float")
+        self._parameters = parameters
+        self._result = result
 
     def definition(self, linkage: str = "") -> str:
         parameters = ", ".join(f"{type} %{name}" for name, type in self._parameters.items())
-        bits = self.lanes * 32
+        # Without these widths, LLVM splits 512-bit vectors in two on many processors that have them.
+        bits = self.target.vector_bits
         attributes = f'nounwind noinline "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-        ending = "ret void" if self._result == "void" else "unreachable"
         head = f'define {linkage} {self._result} @"{self.name}"({parameters}) {attributes} {{'
-        return "\n".join([head, *self._entry, *self._body, ending, "}"])
+        ending = "ret void" if self._result == "void" else "unreachable"
+        return "\n".join([head, *self.lines(), ending, "}"])
+
+    def vector_of(self, element: str) -> str:
+        return f"<{self.lanes} x {element}>"
 
     def parameter(self, name: str) -> CodeValue:
         return CodeValue(self, self._parameters[name], f"%{name}")
@@ -50,47 +53,29 @@ class Function:
     def pointer(self, name: str, element: str = WORD) -> Pointer:
         return Pointer(self, element, f"%{name}")
 
-    def statement(self, text: str) -> None:
-        self._body.append(text)
+    def value(self, type: str, instruction: str) -> CodeValue:
+        return CodeValue(self, type, self.instruction(instruction))
 
-    def instruction(self, type: str, text: str) -> CodeValue:
-        name = f"%v{next(self._numbers)}"
-        self._body.append(f"{name} = {text}")
-        return CodeValue(self, type, name)
-
-    def call(self, result: str, callee: str | CodeValue, *arguments: CodeValue | Pointer) -> CodeValue:
-        if isinstance(callee, str) and callee.startswith("llvm."):
-            types = (argument.type if isinstance(argument, CodeValue) else "ptr" for argument in arguments)
-            self.declarations.add(f"declare {result} @{callee}({', '.join(types)})")
-        name = f'@"{callee}"' if isinstance(callee, str) else callee.name
-        text = f"call {result} {name}({', '.join(map(str, arguments))})"
-        if result != "void":
-            return self.instruction(result, text)
-        self.statement(text)
-        return CodeValue(self, result, "")
-
-    def word(self, number: CodeValue | int) -> CodeValue:
-        return number if isinstance(number, CodeValue) else CodeValue(self, WORD, str(number))
+    def word(self, number: Index) -> CodeValue:
+        return number if isinstance(number, CodeValue) else literal(self, WORD, number)
 
     def floats(self, number: float) -> CodeValue:
-        return CodeValue(self, self.vector, "").like(number)
+        return literal(self, self.vector, number)
 
     def splat(self, scalar: CodeValue) -> CodeValue:
-        type = f"<{self.lanes} x {scalar.type}>"
-        return self.shuffle(self.instruction(type, f"insertelement {type} poison, {scalar}, i32 0"), [0] * self.lanes)
+        type = self.vector_of(scalar.type)
+        first_lane = self.value(type, f"insertelement {type} poison, {scalar}, i32 0")
+        return self.shuffle(first_lane, [0] * self.lanes)
 
-    def shuffle(self, vector: CodeValue, lanes: Sequence[int], other: CodeValue | None = None) -> CodeValue:
-        """Lanes beyond the first vector's are the other's, or zeros."""
+    def shuffle(self, vector: CodeValue, lanes: Sequence[int]) -> CodeValue:
+        """Lanes beyond the vector's own are zeros."""
+        count = len(lanes)
         listed = ", ".join(f"i32 {lane}" for lane in lanes)
-        second = f"{vector.type} zeroinitializer" if other is None else other
-        return self.instruction(
-            f"<{len(lanes)} x {vector.element}>", f"shufflevector {vector}, {second}, <{len(lanes)} x i32> <{listed}>"
-        )
+        instruction = f"shufflevector {vector}, {vector.type} zeroinitializer, <{count} x i32> <{listed}>"
+        return self.value(f"<{count} x {vector.element}>", instruction)
 
     def stack(self, element: str, count: int) -> Pointer:
-        name = f"%v{next(self._numbers)}"
-        self._entry.append(f"{name} = alloca {element}, i32 {count}" + (", align 64" if count > 1 else ""))
-        return Pointer(self, element, name)
+        return Pointer(self, element, self.allocate(element, count))
 
     def spill(self, values: Sequence[CodeValue]) -> Pointer:
         """An array on the stack that holds the values."""
@@ -99,16 +84,17 @@ class Function:
             array[index] = value
         return array
 
-    def range(
-        self, start: CodeValue | int, stop: CodeValue | int | None = None, step: CodeValue | int = 1
-    ) -> Iterator[CodeValue]:
-        start, stop = (0, start) if stop is None else (start, stop)
+    def range(self, start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[CodeValue]:
+        if stop is None:
+            start, stop = 0, start
         counter = Variable(self.word(start))
+        # Tested before the loop and then at its end, so that a round has one branch.
         with self.when(counter.value < stop):
             for again in self.repeat():
                 index = counter.value
                 yield index
-                counter.value = following = index + step
+                following = index + step
+                counter.value = following
                 again.value = following < stop
 
     def block_range(self, block: CodeValue, length: CodeValue, total: CodeValue) -> Iterator[CodeValue]:
@@ -119,35 +105,58 @@ class Function:
 
     def repeat(self) -> Iterator[Variable]:
         """Runs its body, and again for as long as the body leaves the variable true."""
-        again, (top, end) = Variable(CodeValue(self, "i1", "true")), self._labels()
-        self._body += [f"br label %{top}", f"{top}:"]
+        again = Variable(CodeValue(self, "i1", "true"))
+        top, end = self._labels()
+        self._jump(top)
+        self._begin(top)
         yield again
-        self._body += [f"br {again.value}, label %{top}, label %{end}", f"{end}:"]
+        self._branch(again.value, top, end)
+        self._begin(end)
 
     @contextmanager
     def when(self, condition: CodeValue) -> Iterator[None]:
         body, end = self._labels()
-        self._body += [f"br {condition}, label %{body}, label %{end}", f"{body}:"]
+        self._branch(condition, body, end)
+        self._begin(body)
         yield
-        self._body += [f"br label %{end}", f"{end}:"]
+        self._jump(end)
+        self._begin(end)
 
     def cases(self, condition: CodeValue) -> Iterator[bool]:
         """Generates its body twice: for where the condition holds, and for where it does not."""
-        (first, second), (end, _) = self._labels(), self._labels()
-        self.statement(f"br {condition}, label %{first}, label %{second}")
+        first, second = self._labels()
+        end, _ = self._labels()
+        self._branch(condition, first, second)
         for label, holds in ((first, True), (second, False)):
-            self.statement(f"{label}:")
+            self._begin(label)
             yield holds
-            self.statement(f"br label %{end}")
-        self.statement(f"{end}:")
+            self._jump(end)
+        self._begin(end)
 
-    def leave(self, result: CodeValue | None = None) -> None:
-        self._body += ["ret void" if result is None else f"ret {result}", f"{self._labels()[0]}:"]
+    def leave(self, result: CodeValue) -> None:
+        self.statement(f"ret {result}")
+        after, _ = self._labels()
+        self._begin(after)
 
     def _labels(self) -> tuple[str, str]:
-        return f"b{next(self._numbers)}", f"b{next(self._numbers)}"
+        return self.label(), self.label()
+
+    def _begin(self, label: str) -> None:
+        self.statement(f"{label}:")
+
+    def _jump(self, label: str) -> None:
+        self.statement(f"br label %{label}")
+
+    def _branch(self, condition: CodeValue, holds: str, fails: str) -> None:
+        self.statement(f"br {condition}, label %{holds}, label %{fails}")
 
 
 def module_text(functions: Sequence[Function], *, exported: Sequence[Function] | None = None) -> str:
-    definitions = [f.definition("" if exported is None or f in exported else "internal") for f in functions]
-    return "\n".join([*definitions, *sorted(set().union(*(f.declarations for f in functions)))])
+    """All the functions are exported, unless some are listed."""
+    definitions = []
+    declarations = set()
+    for f in functions:
+        is_exported = exported is None or f in exported
+        definitions.append(f.definition("" if is_exported else "internal"))
+        declarations |= f.declarations
+    return "\n".join([*definitions, *sorted(declarations)])

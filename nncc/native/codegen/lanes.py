@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nncc.native.codegen.function import Function
-from nncc.native.codegen.values import CodeValue, Pointer, mangled
+from nncc.native.codegen.values import CodeValue, Index, Pointer, literal, mangled
 
 VARIES = 0
 """In place of a count of live lanes that is known only at run time."""
@@ -19,7 +19,7 @@ VARIES = 0
 @dataclass(frozen=True)
 class Lanes:
     f: Function
-    count: int | CodeValue
+    count: Index
 
     @staticmethod
     def full(f: Function) -> Lanes:
@@ -36,43 +36,53 @@ class Lanes:
 
     def mask(self) -> CodeValue:
         f = self.f
-        numbers = CodeValue(f, f"<{f.lanes} x i32>", f"<{', '.join(f'i32 {lane}' for lane in range(f.lanes))}>")
-        return numbers < f.splat(f.word(self.count).convert("trunc", "i32"))
+        listed = ", ".join(f"i32 {lane}" for lane in range(f.lanes))
+        numbers = CodeValue(f, f.vector_of("i32"), f"<{listed}>")
+        count = f.word(self.count).convert("trunc", "i32")
+        return numbers < f.splat(count)
 
     def load(self, start: Pointer) -> CodeValue:
-        f, type = self.f, f"<{self.f.lanes} x {start.element}>"
-        if isinstance(self.count, CodeValue):
-            zeros = CodeValue(f, type, "zeroinitializer")
-            return f.call(
-                type, f"llvm.masked.load.{mangled(type)}.p0", start, CodeValue(f, "i32", "1"), self.mask(), zeros
-            )
-        live = start.load(f"<{self.count} x {start.element}>")
-        return live if self.count == f.lanes else f.shuffle(live, [min(lane, self.count) for lane in range(f.lanes)])
-
-    def store(self, start: Pointer, vector: CodeValue) -> None:
+        """Dead lanes are zeros."""
         f = self.f
         if isinstance(self.count, CodeValue):
-            f.call(
-                "void",
-                f"llvm.masked.store.{mangled(vector.type)}.p0",
-                vector,
-                start,
-                CodeValue(f, "i32", "1"),
-                self.mask(),
-            )
-        else:
-            start.store(vector if self.count == f.lanes else f.shuffle(vector, range(self.count)))
+            return self._load_masked(start)
+        live = start.load(f"<{self.count} x {start.element}>")
+        if self.count == f.lanes:
+            return live
+        return f.shuffle(live, [min(lane, self.count) for lane in range(f.lanes)])
 
-    def indices(self) -> list[CodeValue | int]:
+    def store(self, start: Pointer, vector: CodeValue) -> None:
+        if isinstance(self.count, CodeValue):
+            self._store_masked(start, vector)
+        elif self.count == self.f.lanes:
+            start.store(vector)
+        else:
+            start.store(self.f.shuffle(vector, range(self.count)))
+
+    def _load_masked(self, start: Pointer) -> CodeValue:
+        f = self.f
+        type = f.vector_of(start.element)
+        alignment = literal(f, "i32", 1)
+        zeros = CodeValue(f, type, "zeroinitializer")
+        name = f.call(type, f"llvm.masked.load.{mangled(type)}.p0", start, alignment, self.mask(), zeros)
+        return CodeValue(f, type, name)
+
+    def _store_masked(self, start: Pointer, vector: CodeValue) -> None:
+        alignment = literal(self.f, "i32", 1)
+        self.f.call("void", f"llvm.masked.store.{mangled(vector.type)}.p0", vector, start, alignment, self.mask())
+
+    def indices(self) -> list[Index]:
         """Each lane's number. Dead lanes repeat the last live one."""
+        lanes = range(self.f.lanes)
         if isinstance(self.count, int):
-            return [min(lane, self.count - 1) for lane in range(self.f.lanes)]
-        return [(self.count - 1).at_most(lane) for lane in range(self.f.lanes)]
+            return [min(lane, self.count - 1) for lane in lanes]
+        return [(self.count - 1).at_most(lane) for lane in lanes]
 
     def gather(self, cells: list[Pointer]) -> CodeValue:
-        vector = CodeValue(self.f, f"<{len(cells)} x {cells[0].element}>", "poison")
+        type = self.f.vector_of(cells[0].element)
+        vector = CodeValue(self.f, type, "poison")
         for lane, cell in enumerate(cells):
-            vector = self.f.instruction(vector.type, f"insertelement {vector}, {cell[0]}, i32 {lane}")
+            vector = self.f.value(type, f"insertelement {vector}, {cell[0]}, i32 {lane}")
         return vector
 
     def scatter(self, cells: list[Pointer], vector: CodeValue) -> None:
@@ -82,4 +92,6 @@ class Lanes:
 
 
 def vector_start(column: CodeValue, extent: CodeValue) -> CodeValue:
-    return column.at_most((extent - column.f.lanes).at_least(0))
+    """The column, or an earlier one if a vector from there would reach beyond the extent."""
+    last_start = (extent - column.code.lanes).at_least(0)
+    return column.at_most(last_start)

@@ -16,14 +16,14 @@ _libraries = itertools.count()
 def compile_object(text: str, target: Target) -> bytes:
     """Position-independent code. Kernels are written as they should run, so little is left to optimise."""
     machine = _machine(target)
-    module = llvm.parse_assembly(
-        f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n{text}'
-    )
+    header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    module = llvm.parse_assembly(header + text)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
+    passes.add_sroa_pass()  # moves each Variable from the stack into a register
     passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    passes.run(module, llvm.create_pass_builder(machine, tuning))
     code: bytes = machine.emit_object(module)
     return code
 
@@ -57,5 +57,6 @@ def _initialize() -> None:
 
 
 def _immortal(owner: Any) -> Any:
+    """Unlike a global, this reference outlasts Python's shutdown, during which daemon threads still run."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
     return owner

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
-if TYPE_CHECKING:
-    from nncc.native.codegen.function import Function
+from nncc.native.codegen.emitter import Emitter
 
 WORD = "i64"
 
@@ -14,10 +13,12 @@ WORD = "i64"
 class CodeValue:
     """An integer, a float or a truth value, or a vector of them."""
 
-    __slots__ = ("f", "name", "type")
+    __slots__ = ("code", "name", "type")
 
-    def __init__(self, f: Function, type: str, name: str) -> None:
-        self.f, self.type, self.name = f, type, name
+    def __init__(self, code: Emitter, type: str, name: str) -> None:
+        self.code = code
+        self.type = type
+        self.name = name
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -27,35 +28,31 @@ class CodeValue:
 
     @property
     def element(self) -> str:
-        return self.type.rstrip(">").rpartition(" ")[2]
+        return _element_of(self.type)
 
     def holding(self, element: str) -> str:
         """The type of this shape with other elements."""
         return self.type.replace(self.element, element)
 
     def like(self, other: Number) -> CodeValue:
-        if isinstance(other, CodeValue):
-            return other
-        if self.element == "float":
-            rounded = struct.unpack("f", struct.pack("f", other))[0]
-            literal = f"0x{struct.pack('>d', rounded).hex()}"
-        else:
-            literal = str(int(other))
-        return CodeValue(self.f, self.type, f"splat ({self.element} {literal})" if self.type[0] == "<" else literal)
+        return other if isinstance(other, CodeValue) else literal(self.code, self.type, other)
 
     def operate(self, on_integers: str, on_floats: str, other: Number) -> CodeValue:
         operation = on_floats if self.element == "float" else on_integers
-        return self.f.instruction(self.type, f"{operation} {self}, {self.like(other).name}")
+        return self._derived(self.type, f"{operation} {self}, {self.like(other).name}")
 
     def compare(self, on_integers: str, on_floats: str, other: Number) -> CodeValue:
         operation = f"fcmp {on_floats}" if self.element == "float" else f"icmp {on_integers}"
-        return self.f.instruction(self.holding("i1"), f"{operation} {self}, {self.like(other).name}")
+        return self._derived(self.holding("i1"), f"{operation} {self}, {self.like(other).name}")
 
     def convert(self, operation: str, element: str) -> CodeValue:
-        return self.f.instruction(self.holding(element), f"{operation} {self} to {self.holding(element)}")
+        type = self.holding(element)
+        return self._derived(type, f"{operation} {self} to {type}")
 
     def intrinsic(self, name: str, *others: Number) -> CodeValue:
-        return self.f.call(self.type, f"llvm.{name}.{mangled(self.type)}", self, *map(self.like, others))
+        callee = f"llvm.{name}.{mangled(self.type)}"
+        result = self.code.call(self.type, callee, self, *map(self.like, others))
+        return CodeValue(self.code, self.type, result)
 
     def __add__(self, other: Number) -> CodeValue:
         return self if _is(other, 0) else self.operate("add", "fadd", other)
@@ -66,7 +63,8 @@ class CodeValue:
     def __mul__(self, other: Number) -> CodeValue:
         return self if _is(other, 1) else self.operate("mul", "fmul", other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __rsub__(self, other: float) -> CodeValue:
         return self.like(other) - self
@@ -90,7 +88,7 @@ class CodeValue:
         return remainder
 
     def __neg__(self) -> CodeValue:
-        return self.f.instruction(self.type, f"fneg {self}") if self.element == "float" else 0 - self
+        return self._derived(self.type, f"fneg {self}") if self.element == "float" else 0 - self
 
     def __abs__(self) -> CodeValue:
         return self.intrinsic("fabs")
@@ -129,6 +127,7 @@ class CodeValue:
         return self.compare("eq", "oeq", other)
 
     def is_index_of(self, size: Number) -> CodeValue:
+        """From 0 to below the size: without its sign, a negative number is larger than any."""
         return self.compare("ult", "", size)
 
     def is_nan(self) -> CodeValue:
@@ -137,7 +136,7 @@ class CodeValue:
     def select(self, chosen: Number, otherwise: Number) -> CodeValue:
         model = chosen if isinstance(chosen, CodeValue) else otherwise
         assert isinstance(model, CodeValue)
-        return self.f.instruction(model.type, f"select {self}, {model.like(chosen)}, {model.like(otherwise)}")
+        return self._derived(model.type, f"select {self}, {model.like(chosen)}, {model.like(otherwise)}")
 
     def at_least(self, bound: Number) -> CodeValue:
         """A NaN stays, but a NaN as the bound is ignored."""
@@ -151,59 +150,79 @@ class CodeValue:
 
     def as_pointer(self, element: str) -> Pointer:
         """Of a value whose type is `ptr`."""
-        return Pointer(self.f, element, self.name)
+        return Pointer(self.code, element, self.name)
 
     def lane(self, index: int) -> CodeValue:
-        return self.f.instruction(self.element, f"extractelement {self}, i32 {index}")
+        return self._derived(self.element, f"extractelement {self}, i32 {index}")
+
+    def _derived(self, type: str, instruction: str) -> CodeValue:
+        return CodeValue(self.code, type, self.code.instruction(instruction))
 
 
 Number: TypeAlias = CodeValue | float
+Index: TypeAlias = CodeValue | int
 
 
 class Pointer:
     """Adding to it counts elements."""
 
-    __slots__ = ("element", "f", "name")
+    __slots__ = ("code", "element", "name")
+    type = "ptr"
 
-    def __init__(self, f: Function, element: str, name: str) -> None:
-        self.f, self.element, self.name = f, element, name
+    def __init__(self, code: Emitter, element: str, name: str) -> None:
+        self.code = code
+        self.element = element
+        self.name = name
 
     def __str__(self) -> str:
         return f"ptr {self.name}"
 
-    def __add__(self, offset: CodeValue | int) -> Pointer:
+    def __add__(self, offset: Index) -> Pointer:
         if _is(offset, 0):
             return self
-        moved = self.f.instruction("ptr", f"getelementptr {self.element}, {self}, {self.f.word(offset)}")
-        return Pointer(self.f, self.element, moved.name)
+        typed = offset if isinstance(offset, CodeValue) else f"{WORD} {offset}"
+        return self._derived(f"getelementptr {self.element}, {self}, {typed}")
 
-    def __getitem__(self, offset: CodeValue | int) -> CodeValue:
+    def __getitem__(self, offset: Index) -> CodeValue:
         return (self + offset).load(self.element)
 
-    def __setitem__(self, offset: CodeValue | int, value: CodeValue) -> None:
+    def __setitem__(self, offset: Index, value: CodeValue) -> None:
         (self + offset).store(value)
 
     def read(self, count: int, start: int = 0) -> list[CodeValue]:
         return [self[offset] for offset in range(start, start + count)]
 
     def to(self, element: str) -> Pointer:
-        return Pointer(self.f, element, self.name)
+        return Pointer(self.code, element, self.name)
 
     def unless(self, condition: CodeValue, other: Pointer) -> Pointer:
-        return Pointer(self.f, self.element, self.f.instruction("ptr", f"select {condition}, {other}, {self}").name)
+        return self._derived(f"select {condition}, {other}, {self}")
 
     # Weights lie where their file had them, so no alignment is promised.
     def load(self, type: str) -> CodeValue:
-        return self.f.instruction(type, f"load {type}, {self}, align 1")
+        name = self.code.instruction(f"load {type}, {self}, align 1")
+        return CodeValue(self.code, type, name)
 
     def store(self, value: CodeValue) -> None:
-        self.f.statement(f"store {value}, {self}, align 1")
+        self.code.statement(f"store {value}, {self}, align 1")
 
     def prefetch(self, *, level: int) -> None:
         """Into the first-level or the second-level cache."""
-        for_reading, locality, of_data = 0, 4 - level, 1
-        flags = (CodeValue(self.f, "i32", str(flag)) for flag in (for_reading, locality, of_data))
-        self.f.call("void", "llvm.prefetch.p0", self, *flags)
+        flags = {"is_write": 0, "locality": 4 - level, "is_data": 1}
+        arguments = (literal(self.code, "i32", flag) for flag in flags.values())
+        self.code.call("void", "llvm.prefetch.p0", self, *arguments)
+
+    def _derived(self, instruction: str) -> Pointer:
+        return Pointer(self.code, self.element, self.code.instruction(instruction))
+
+
+def literal(code: Emitter, type: str, number: float) -> CodeValue:
+    """A vector has the number in every lane."""
+    element = _element_of(type)
+    text = _float_text(number) if element == "float" else str(int(number))
+    if type != element:
+        text = f"splat ({element} {text})"
+    return CodeValue(code, type, text)
 
 
 def mangled(type: str) -> str:
@@ -211,5 +230,16 @@ def mangled(type: str) -> str:
     return type.replace("<", "v").replace(" x ", "").replace(">", "").replace("float", "f32")
 
 
+def _element_of(type: str) -> str:
+    return type.rstrip(">").rpartition(" ")[2]
+
+
+def _float_text(number: float) -> str:
+    """LLVM wants the bits of a double that a float holds exactly."""
+    (rounded,) = struct.unpack("f", struct.pack("f", number))
+    return "0x" + struct.pack(">d", rounded).hex()
+
+
 def _is(number: Number, integer: int) -> bool:
+    """Only integers count: adding 0.0 would change a negative zero, so it is not left out."""
     return isinstance(number, int) and number == integer

@@ -7,9 +7,10 @@ step only while it holds an item, so the step cannot end under it, and a sleepin
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nncc.native.codegen.function import Function, Variable
-from nncc.native.codegen.values import WORD, CodeValue, Pointer
+from nncc.native.codegen.values import WORD, CodeValue, Pointer, literal
 from nncc.native.target import Target
 
 # The words of a job, which the caller owns. Its table of base addresses follows them.
@@ -19,12 +20,33 @@ ITEMS, CALLS, CALL_COUNT, CALLS_PER_ITEM, STEP_WORDS = range(5)
 KERNEL, ARGUMENTS, COUNT, STRIDE, CALL_WORDS = range(5)
 # The words of the pool. What different threads write lies a pair of cache lines apart.
 LINE = 16
-JOB, STEP, DONE, TICKETS = 0, 1, LINE, 2 * LINE
+JOB = 0
+STEP = 1
+DONE = LINE
+TICKETS = 2 * LINE
 
 _FIELD = 24
+"""Bits for each end of a ticket's range, which leaves enough of the word for the number of threads."""
 MOST_ITEMS = (1 << _FIELD) - 1
 _IDLE_SPINS = 20_000
 """About half a millisecond: longer than the interpreter's turns between the native parts of a model."""
+_BUSY_SPINS = 8 * _IDLE_SPINS
+"""A long step of one item is no reason to sleep in the middle of a job, but a job that does not use this worker is."""
+
+
+class _Ticket(NamedTuple):
+    first: CodeValue
+    end: CodeValue
+    threads: CodeValue
+
+    @staticmethod
+    def of(word: CodeValue) -> "_Ticket":
+        first = word & MOST_ITEMS
+        end = (word >> _FIELD) & MOST_ITEMS
+        return _Ticket(first, end, threads=word >> 2 * _FIELD)
+
+    def word(self) -> CodeValue:
+        return self.first | self.end << _FIELD | self.threads << 2 * _FIELD
 
 
 @dataclass(frozen=True)
@@ -33,21 +55,23 @@ class Caller:
 
     def function(self, name: str, target: Target) -> Function:
         f = Function(name, {"job": "ptr", "pool": "ptr"}, target)
-        job, pool = f.pointer("job"), f.pointer("pool")
+        job = f.pointer("job")
+        pool = f.pointer("pool")
         threads = job[THREADS]
         with f.when(threads > 1):
-            _store(pool + JOB, _number(job))
+            _store(f, pool + JOB, _number(f, job))
         for number in f.range(job[FIRST_STEP], job[END_STEP]):
             step = _pointer(job[TABLE]) + number * STEP_WORDS
             items = step[ITEMS]
-            for is_shared in f.cases((threads > 1) & (items > 1) & (items <= MOST_ITEMS)):
+            can_share = (threads > 1) & (items > 1) & (items <= MOST_ITEMS)
+            for is_shared in f.cases(can_share):
                 if is_shared:
                     _share(f, pool, step, items, threads)
                 else:
                     for item in f.range(items):
                         _run_item(f, job, step, item, f.word(0))
         with f.when(threads > 1):
-            _store(pool + JOB, f.word(0))
+            _store(f, pool + JOB, f.word(0))
         return f
 
 
@@ -57,87 +81,107 @@ class Worker:
 
     def function(self, name: str, target: Target) -> Function:
         f = Function(name, {"pool": "ptr", "thread": WORD}, target)
-        pool, thread = f.pointer("pool"), f.parameter("thread")
+        pool = f.pointer("pool")
+        thread = f.parameter("thread")
         idle = Variable(f.word(0))
         for again in f.repeat():
-            ticket = _load(pool + (thread * LINE + TICKETS))
-            first, end, threads = _fields(ticket)
+            ticket = _Ticket.of(_load(f, _ticket_slot(pool, thread)))
             idle.value += 1
-            with f.when(first < end):
-                _work(f, pool, thread, threads)
+            with f.when(ticket.first < ticket.end):
+                _work(f, pool, thread, ticket.threads)
                 idle.value = f.word(0)
             _pause(f)
-            # A long step of one item is no reason to sleep in the middle of a job, but another model's job is.
-            again.value = idle.value < _load(pool + JOB).equals(0).select(f.word(_IDLE_SPINS), 8 * _IDLE_SPINS)
+            spins = idle.value
+            has_no_job = _load(f, pool + JOB).equals(0)
+            again.value = spins < has_no_job.select(f.word(_IDLE_SPINS), _BUSY_SPINS)
         return f
 
 
 def _share(f: Function, pool: Pointer, step: Pointer, items: CodeValue, threads: CodeValue) -> None:
-    _store(pool + STEP, _number(step))
-    _store(pool + DONE, f.word(0))
+    """Hands out a step's items, works as thread 0, and waits until all are done."""
+
+    def first_item(thread: CodeValue) -> CodeValue:
+        # Rounded up, so that thread 0, which is surely awake, always has an item.
+        return (items * thread + threads - 1) // threads
+
+    _store(f, pool + STEP, _number(f, step))
+    _store(f, pool + DONE, f.word(0))
     for thread in f.range(threads):
-        first, end = ((items * count + threads - 1) // threads for count in (thread, thread + 1))
-        _store(pool + (thread * LINE + TICKETS), first | end << _FIELD | threads << 2 * _FIELD)
+        following = thread + 1
+        ticket = _Ticket(first_item(thread), first_item(following), threads)
+        _store(f, _ticket_slot(pool, thread), ticket.word())
     _work(f, pool, f.word(0), threads)
     for again in f.repeat():
-        again.value = _load(pool + DONE) < items
+        again.value = _load(f, pool + DONE) < items
         with f.when(again.value):
             _pause(f)
 
 
 def _work(f: Function, pool: Pointer, thread: CodeValue, threads: CodeValue) -> None:
+    """Empties the thread's own range, and then each of the others' in turn."""
     done = Variable(f.word(0))
     for turn in f.range(threads):
-        for item in _claims(f, pool + (divmod(thread + turn, threads)[1] * LINE + TICKETS), thread, turn.equals(0)):
-            _run_item(f, _pointer(_load(pool + JOB)), _pointer(_load(pool + STEP)), item, thread)
+        slot = _ticket_slot(pool, (thread + turn) % threads)
+        for item in _claims(f, slot, thread, is_own=turn.equals(0)):
+            job = _pointer(_load(f, pool + JOB))
+            step = _pointer(_load(f, pool + STEP))
+            _run_item(f, job, step, item, thread)
             done.value += 1
     with f.when(done.value > 0):
-        f.instruction(WORD, f"atomicrmw add {pool + DONE}, {done.value} acq_rel")
+        f.instruction(f"atomicrmw add {pool + DONE}, {done.value} acq_rel")
 
 
 def _claims(f: Function, slot: Pointer, thread: CodeValue, is_own: CodeValue) -> Iterator[CodeValue]:
+    """A loop over the items that the thread wins from one ticket."""
     for again in f.repeat():
-        ticket = _load(slot)
-        first, end, threads = _fields(ticket)
-        again.value = (first < end) & (thread < threads)
+        word = _load(f, slot)
+        ticket = _Ticket.of(word)
+        again.value = (ticket.first < ticket.end) & (thread < ticket.threads)
         with f.when(again.value):
-            rest = is_own.select(ticket + 1, ticket - (1 << _FIELD))
-            outcome = f.instruction("{i64, i1}", f"cmpxchg {slot}, {ticket}, {rest} acq_rel acquire")
-            with f.when(f.instruction("i1", f"extractvalue {outcome}, 1")):
-                yield is_own.select(first, end - 1)
+            without_first = word + 1
+            without_last = word - (1 << _FIELD)
+            rest = is_own.select(without_first, without_last)
+            outcome = f.value("{i64, i1}", f"cmpxchg {slot}, {word}, {rest} acq_rel acquire")
+            has_won = f.value("i1", f"extractvalue {outcome}, 1")
+            with f.when(has_won):
+                yield is_own.select(ticket.first, ticket.end - 1)
 
 
 def _run_item(f: Function, job: Pointer, step: Pointer, item: CodeValue, thread: CodeValue) -> None:
-    table, scratch = _pointer(job[TABLE]), _pointer(job[SCRATCH] + thread * job[SCRATCH_BYTES])
+    table = _pointer(job[TABLE])
+    scratch = _pointer(job[SCRATCH] + thread * job[SCRATCH_BYTES])
     for number in f.range(step[CALL_COUNT]):
         call = table + (step[CALLS] + (item * step[CALLS_PER_ITEM] + number) * CALL_WORDS)
         first = item * call[STRIDE]
         for part in f.range(first, first + call[COUNT]):
-            f.call("void", (call + KERNEL).load("ptr"), table + call[ARGUMENTS], job + BASES, scratch, part)
+            kernel = (call + KERNEL).load("ptr")
+            f.call("void", kernel, table + call[ARGUMENTS], job + BASES, scratch, part)
 
 
-def _fields(ticket: CodeValue) -> tuple[CodeValue, CodeValue, CodeValue]:
-    return ticket & MOST_ITEMS, ticket >> _FIELD & MOST_ITEMS, ticket >> 2 * _FIELD
+def _ticket_slot(pool: Pointer, thread: CodeValue) -> Pointer:
+    return pool + (thread * LINE + TICKETS)
 
 
-def _load(word: Pointer) -> CodeValue:
-    return word.f.instruction(WORD, f"load atomic {WORD}, {word} acquire, align 8")
+def _load(f: Function, word: Pointer) -> CodeValue:
+    return f.value(WORD, f"load atomic {WORD}, {word} acquire, align 8")
 
 
-def _store(word: Pointer, value: CodeValue) -> None:
-    word.f.statement(f"store atomic {value}, {word} release, align 8")
+def _store(f: Function, word: Pointer, value: CodeValue) -> None:
+    f.statement(f"store atomic {value}, {word} release, align 8")
 
 
 def _pointer(number: CodeValue) -> Pointer:
-    return Pointer(number.f, WORD, number.convert("inttoptr", "ptr").name)
+    return number.convert("inttoptr", "ptr").as_pointer(WORD)
 
 
-def _number(pointer: Pointer) -> CodeValue:
-    return pointer.f.instruction(WORD, f"ptrtoint {pointer} to {WORD}")
+def _number(f: Function, pointer: Pointer) -> CodeValue:
+    return f.value(WORD, f"ptrtoint {pointer} to {WORD}")
 
 
 def _pause(f: Function) -> None:
+    """Lets a spinning thread leave the core's resources to others."""
     if f.target.is_x86:
         f.call("void", "llvm.x86.sse2.pause")
     elif f.target.triple.startswith(("aarch64", "arm64")):
-        f.call("void", "llvm.aarch64.isb", CodeValue(f, "i32", "15"))
+        full_system = literal(f, "i32", 15)
+        f.call("void", "llvm.aarch64.isb", full_system)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from nncc.native.codegen import transcendental
-from nncc.native.codegen.values import CodeValue
+from nncc.native.codegen.values import CodeValue, literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ def _cast(x: CodeValue) -> CodeValue:
     """Integers became floats when they were loaded, so only a truth value is left to convert."""
     if x.element == "float":
         return x
-    return x.select(x.f.floats(1.0), 0.0)
+    return x.select(literal(x.code, x.holding("float"), 1.0), 0.0)
 
 
 OPERATIONS: dict[str, Callable[..., CodeValue]] = {

@@ -8,7 +8,7 @@ from nncc.native.codegen import transcendental
 from nncc.native.codegen.function import Function
 from nncc.native.codegen.kernel import Addresses
 from nncc.native.codegen.lanes import Lanes
-from nncc.native.codegen.values import WORD, CodeValue, Pointer
+from nncc.native.codegen.values import WORD, CodeValue, Index, Pointer
 from nncc.native.kernels.formula import OPERATIONS, Formula, Immediate, Load, Lookup, Operation, Power, Result
 from nncc.native.plan import ARENA_BASE
 
@@ -25,7 +25,7 @@ class Operands:
         self._details = details
         numbered = list(enumerate(formula.accesses))
         self._starts = [addresses[operand].to(access.element) for operand, access in numbered]
-        self._steps: list[CodeValue | int] = []
+        self._steps: list[Index] = []
         for operand, access in numbered:
             self._steps.append(self._detail(operand, _STEP) if access.step is None else access.step)
 
@@ -41,7 +41,7 @@ class Operands:
             starts.append(start if access.is_fixed else start + offset)
         return Row(self, starts)
 
-    def cell(self, start: Pointer, operand: int, column: CodeValue | int) -> Pointer:
+    def cell(self, start: Pointer, operand: int, column: Index) -> Pointer:
         if self.formula.accesses[operand].step == 0:
             return start
         return start + column * self._steps[operand]
@@ -86,7 +86,7 @@ class Row:
     def start(self, operand: int) -> Pointer:
         return self._starts[operand]
 
-    def moved(self, offsets: Sequence[CodeValue | int]) -> Row:
+    def moved(self, offsets: Sequence[Index]) -> Row:
         starts = [start + offset for start, offset in zip(self._starts, offsets, strict=True)]
         return Row(self._operands, starts)
 

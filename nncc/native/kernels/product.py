@@ -7,7 +7,7 @@ from nncc.ir.dims import ceil_div
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Addresses, Kernel, Place, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import VARIES, Lanes, vector_start
-from nncc.native.codegen.values import WORD, CodeValue, Pointer
+from nncc.native.codegen.values import WORD, CodeValue, Index, Pointer
 from nncc.native.kernels.formula import Formula
 from nncc.native.kernels.operands import Operands, Row
 from nncc.native.kernels.space import Space
@@ -187,7 +187,7 @@ class Product(Kernel):
             panel.prefetched.value += a.prefetch_step
 
     def _finish(self, operands: Operands, tables: list[Pointer], sums: list[list[CodeValue]], panel: _Panel) -> None:
-        def finish_row(index: CodeValue | int, totals: list[CodeValue]) -> None:
+        def finish_row(index: Index, totals: list[CodeValue]) -> None:
             row = self._row(operands, tables, index)
             for column, total in zip(panel.columns, totals, strict=True):
                 row.finish(column, panel.lanes, total)
@@ -202,7 +202,7 @@ class Product(Kernel):
             totals = [spilled[index * self.vectors + vector] for vector in range(self.vectors)]
             finish_row(index, totals)
 
-    def _row(self, operands: Operands, tables: list[Pointer], index: CodeValue | int) -> Row:
+    def _row(self, operands: Operands, tables: list[Pointer], index: Index) -> Row:
         offsets = []
         for table, access in zip(tables, self.formula.accesses, strict=False):
             offsets.append(operands.f.word(0) if access.is_fixed else table[index])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nncc.native.codegen.function import Function, Variable
-from nncc.native.codegen.values import CodeValue, Pointer
+from nncc.native.codegen.values import CodeValue, Index, Pointer
 from nncc.native.views import Axis
 
 
@@ -42,6 +42,6 @@ class Space:
         return [offset.value for offset in offsets]
 
 
-def advanced(offsets: Sequence[CodeValue], steps: CodeValue, strides: Sequence[CodeValue | int]) -> list[CodeValue]:
+def advanced(offsets: Sequence[CodeValue], steps: CodeValue, strides: Sequence[Index]) -> list[CodeValue]:
     """Each operand's offset after so many of its own strides."""
     return [offset + steps * stride for offset, stride in zip(offsets, strides, strict=True)]

@@ -9,7 +9,7 @@ from nncc.native.codegen import transcendental
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Addresses, Kernel, Place, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
-from nncc.native.codegen.values import CodeValue, Pointer
+from nncc.native.codegen.values import CodeValue, Index, Pointer
 from nncc.native.kernels.formula import Formula
 from nncc.native.kernels.operands import Operands, Row
 from nncc.native.kernels.space import Space, advanced
@@ -196,7 +196,7 @@ class WindowKernel(Kernel):
 
     def _live(
         self, f: Function, results: list[CodeValue], count: CodeValue | None
-    ) -> Iterator[tuple[CodeValue | int, CodeValue]]:
+    ) -> Iterator[tuple[Index, CodeValue]]:
         """The first `count` pixels with their results, or all. A loop can only index them in memory."""
         if count is None and not self.formula.is_long:
             yield from enumerate(results)
@@ -206,7 +206,7 @@ class WindowKernel(Kernel):
             yield pixel, spilled[pixel]
 
 
-def _taps_before(edge: CodeValue | int, origin: CodeValue, dilation: CodeValue) -> CodeValue:
+def _taps_before(edge: Index, origin: CodeValue, dilation: CodeValue) -> CodeValue:
     """How many taps of a window that starts at the cell `origin` lie before the cell `edge`."""
     distance = (edge - origin).at_least(0)
     return (distance + dilation - 1) // dilation
