@@ -74,7 +74,8 @@ def _entry(
     bases = f.stack("ptr", FIRST_ARGUMENT_BASE + arrays)
     scratch = arena.to("i8") + plan.arena_bytes
     weights = Pointer(f, "i8", "@weights")
-    for number, start in enumerate([scratch, arena, weights, *map(f.pointer, array_names)]):
+    starts = [scratch, arena, weights, *map(f.pointer, array_names)]
+    for number, start in enumerate(starts):
         f.statement(f"store {start}, {bases + number}")
     arena[0] = f.word(0)
     for step in plan.steps:

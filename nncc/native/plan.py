@@ -30,7 +30,7 @@ class Call(NamedTuple):
         for argument in self.arguments:
             if isinstance(argument, Address):
                 yield argument.buffer
-            elif isinstance(argument, list) and _holds_addresses(argument):
+            elif isinstance(argument, list) and holds_addresses(argument):
                 yield from (address.buffer for address in argument)
 
     def words(self, locate_constant: LocateConstant) -> list[int]:
@@ -43,7 +43,7 @@ class Call(NamedTuple):
             words[index] = len(words)
             if isinstance(argument, Address):
                 words += _base_and_offset(argument, locate_constant)
-            elif _holds_addresses(argument):
+            elif holds_addresses(argument):
                 for address in argument:
                     words += _base_and_offset(address, locate_constant)
             else:
@@ -51,7 +51,7 @@ class Call(NamedTuple):
         return words
 
 
-def _holds_addresses(items: list[Any]) -> bool:
+def holds_addresses(items: list[Any]) -> bool:
     return bool(items) and isinstance(items[0], Address)
 
 

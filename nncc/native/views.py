@@ -162,6 +162,11 @@ Axis = tuple[int, tuple[int, ...]]
 """A size, and each operand's stride."""
 
 
+def lone_axis(operands: int) -> Axis:
+    """For a kernel that needs an axis where there is none to walk."""
+    return 1, (0,) * operands
+
+
 def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:
     """The fewest axes that walk all the operands in the same order."""
     axes: list[Axis] = []

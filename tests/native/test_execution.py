@@ -40,21 +40,13 @@ def test_a_built_model_runs_from_c(tmp_path, target):
     graph = graph_of(CLASSIFIER)
     feeds = sample_inputs(graph)
     objects = [nncc.build(graph, tmp_path, name=name, target=target)[0] for name in ("net", "second")]
-    compiler, runner = program("cc"), []
+    compiler = program("cc")
+    runner = []
     if target == "aarch64":
-        compiler, runner = program("aarch64-linux-gnu-gcc"), [program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
-    execute(
-        compiler,
-        "-Wall",
-        "-Werror",
-        "-Wl,--fatal-warnings",
-        f"-I{tmp_path}",
-        ROOT / "examples/c/main.c",
-        *objects,
-        "-lm",
-        "-o",
-        tmp_path / "main",
-    )
+        compiler = program("aarch64-linux-gnu-gcc")
+        runner = [program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
+    options = ["-Wall", "-Werror", "-Wl,--fatal-warnings", f"-I{tmp_path}"]
+    execute(compiler, *options, ROOT / "examples/c/main.c", *objects, "-lm", "-o", tmp_path / "main")
     raw = execute(*runner, tmp_path / "main", "raw", input=feeds["x"].tobytes())
     assert_close({"y": np.frombuffer(raw, np.float32)[None]}, reference(graph, feeds))
 

@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,6 @@ import nncc
 from nncc.analysis.samples import sample_inputs
 from nncc.native import compiler, target, views
 from nncc.native.execution import memory, program
-from nncc.native.lowering import graph as lowering  # noqa: F401 - loaded before the guards are patched in
 from tests.support.graphs import assert_close, assert_native_is_right, graph_of, reference
 from tests.support.random_graphs import graphs
 
@@ -42,7 +42,8 @@ def test_results_do_not_depend_on_the_thread_count(graph):
 
 
 def conv_with_residual(shape, kernel, more=""):
-    channels, window = shape[1], f"kernel={list(kernel)} padding=same {more}"
+    channels = shape[1]
+    window = f"kernel={list(kernel)} padding=same {more}"
     return graph_of(f"""
         %x = input : f32{list(shape)}
         %w = constant : f32{[channels, channels, *kernel]}
@@ -124,7 +125,8 @@ def guard_pages(request, monkeypatch):
     """Every input, output, constant and arena lies against a page whose touch kills the process."""
 
     def guarded(shape, dtype=np.float32):
-        nbytes, page = math.prod(shape) * np.dtype(dtype).itemsize, mmap.PAGESIZE
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        page = mmap.PAGESIZE
         inner = -(-nbytes // page) * page
         raw = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
         for offset in (0, page + inner):
@@ -139,16 +141,14 @@ def guard_pages(request, monkeypatch):
 
     def locate(self, buffer):
         if buffer not in self._constants:
-            self._constants[buffer] = (copy := moved(buffer.data)).ctypes.data
-            self._constants[views.Buffer(buffer.region, 0, data=copy)] = 0
+            copy = moved(buffer.data)
+            self._constants[buffer] = copy.ctypes.data
+            self._constants[views.Buffer(buffer.region, 0, data=copy)] = 0  # keeps the copy alive
         return self._constants[buffer]
 
+    guarded_numpy = SimpleNamespace(empty=guarded, ascontiguousarray=moved, array=np.array, int64=np.int64)
     monkeypatch.setattr(program.Program, "_locate", locate)
-    monkeypatch.setattr(
-        program,
-        "np",
-        type("Guarded", (), {"empty": guarded, "ascontiguousarray": moved, "array": np.array, "int64": np.int64}),
-    )
+    monkeypatch.setattr(program, "np", guarded_numpy)
     monkeypatch.setattr(memory, "aligned_empty", guarded)
 
 

@@ -125,7 +125,7 @@ class Function(Emitter):
     def cases(self, condition: CodeValue) -> Iterator[bool]:
         """Generates its body twice: for where the condition holds, and for where it does not."""
         first, second = self._labels()
-        end, _ = self._labels()
+        end = self.label()
         self._branch(condition, first, second)
         for label, holds in ((first, True), (second, False)):
             self._begin(label)
@@ -135,8 +135,7 @@ class Function(Emitter):
 
     def leave(self, result: CodeValue) -> None:
         self.statement(f"ret {result}")
-        after, _ = self._labels()
-        self._begin(after)
+        self._begin(self.label())
 
     def _labels(self) -> tuple[str, str]:
         return self.label(), self.label()

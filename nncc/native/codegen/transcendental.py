@@ -119,7 +119,8 @@ def log(x: CodeValue) -> CodeValue:
     log_m = s * _polynomial(s * s, coefficients)
     result = n.times_plus(_LN2_HIGH, n.times_plus(_LN2_LOW, log_m))
     is_zero = x.equals(0.0)
-    special = is_zero.select(-math.inf, (x < 0.0).select(math.nan, x))
+    is_negative = x < 0.0
+    special = is_zero.select(-math.inf, is_negative.select(math.nan, x))
     return _is_positive_and_finite(x).select(result, special)
 
 

@@ -27,7 +27,8 @@ class Operands:
         self._starts = [addresses[operand].to(access.element) for operand, access in numbered]
         self._steps: list[Index] = []
         for operand, access in numbered:
-            self._steps.append(self._detail(operand, _STEP) if access.step is None else access.step)
+            step = self._detail(operand, _STEP) if access.step is None else access.step
+            self._steps.append(step)
 
     def __len__(self) -> int:
         return len(self._starts)

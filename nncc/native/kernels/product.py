@@ -108,7 +108,8 @@ class Product(Kernel):
         """A table of the rows' offsets for each operand and for the left matrix, and the right matrix's one offset."""
         accesses = self.formula.accesses
         left = len(accesses)
-        tables = [f.stack(WORD, MOST_BLOCK_ROWS + self.rows) for _ in range(left + 1)]
+        length = MOST_BLOCK_ROWS + self.rows
+        tables = [f.stack(WORD, length) for _ in range(left + 1)]
         moving = [operand for operand, access in enumerate(accesses) if not access.is_fixed]
         moving.append(left)
         strides = {operand: space.inner_stride(operand) for operand in moving}
@@ -152,7 +153,8 @@ class Product(Kernel):
 
     def _sums(self, f: Function, a: _Arguments, lefts: list[Pointer], panel: _Panel) -> list[list[CodeValue]]:
         """The tile: for each row, its vectors."""
-        sums = [[Variable(f.floats(0.0)) for _ in panel.columns] for _ in lefts]
+        zeros = f.floats(0.0)
+        sums = [[Variable(zeros) for _ in panel.columns] for _ in lefts]
         position = Variable(f.word(0))
         for tap in f.range(a.tap_count):
             start = a.taps[tap]

@@ -170,7 +170,8 @@ class WindowKernel(Kernel):
                 place = first_tap * self.dilation + distance
                 address = cells + place * self.pixel_stride
                 if not is_unrolled or distance not in stretch.inside:
-                    address = a.padding.unless((stretch.left + place).is_index_of(a.inputs), address)
+                    is_inside = (stretch.left + place).is_index_of(a.inputs)
+                    address = a.padding.unless(is_inside, address)
                 cell = lanes.load(address)
                 for pixel, tap in uses:
                     factor = factors[tap] if factors else None

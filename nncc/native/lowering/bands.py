@@ -7,7 +7,7 @@ from typing import Any
 from nncc.ir.layouts import channels_last
 from nncc.ir.padding import Padding, Window
 from nncc.native.lowering.schedule import MULTIPLY_ADDS_A_CYCLE, Schedule, even_blocks
-from nncc.native.plan import Call, Step
+from nncc.native.plan import Call, Step, holds_addresses
 from nncc.native.views import FLOAT_BYTES, Address, View
 
 _SAVED_CYCLES = 5
@@ -41,26 +41,39 @@ def lower_in_bands(
     schedule: Schedule, between: Sequence[int], height: int, rows: int, window: Window, lower: LowerBand
 ) -> None:
     """For one sample. Each band is a work item, with calls of its own."""
-    (_, channels, inputs, width), stride, (top, _) = between, window.strides[0], window.filled_pads[0]
-    rows, count = even_blocks(height, min(rows, max(height // schedule.threads, 1)))
-    (buffer,) = schedule.scratch(((rows - 1) * stride + window.spans[0]) * channels * width)
+    _, channels, inputs, width = between
+    span = window.spans[0]
+    stride = window.strides[0]
+    top, _ = window.filled_pads[0]
+    for_threads = max(height // schedule.threads, 1)
+    rows, count = even_blocks(height, min(rows, for_threads))
+    most_needed = (rows - 1) * stride + span
+    (buffer,) = schedule.scratch(most_needed * channels * width)
     bands: list[list[Call]] = []
-    shapes, flops = [], 0
-    for results in (range(start, min(start + rows, height)) for start in range(0, height, rows)):
-        first = results.start * stride - top
-        needed = range(max(first, 0), min(first + (len(results) - 1) * stride + window.spans[0], inputs))
-        shapes.append((len(results), len(needed), needed.start - first))
-        if len(shapes) > 2 and shapes[-1] == shapes[-2] == shapes[-3]:
+    shapes = []
+    flops = 0
+    for start in range(0, height, rows):
+        results = range(start, min(start + rows, height))
+        first = start * stride - top
+        end = first + (len(results) - 1) * stride + span
+        needed = range(max(first, 0), min(end, inputs))
+        shape = len(results), len(needed), needed.start - first
+        shapes.append(shape)
+        if shapes[-3:] == [shape] * 3:
             bands.append(list(_moved_on(*bands[-2:])))
             continue
         own = replace(schedule, threads=1, steps=[])
         pads = (needed.start - first, 0), window.filled_pads[1]
+        own_window = replace(window, padding=Padding.CUSTOM, pads=pads)
         scratch = View.dense(buffer, (1, channels, len(needed), width), channels_last(4))
-        lower(own, scratch, needed, results, replace(window, padding=Padding.CUSTOM, pads=pads))
+        lower(own, scratch, needed, results, own_window)
         bands.append([step.calls[0]._replace(count=step.items, stride=0) for step in own.steps])
-        flops = flops or own.steps[0].flops * inputs // len(needed) + own.steps[1].flops * height // len(results)
+        if not flops:
+            pointwise, depthwise = own.steps[:2]
+            flops = pointwise.flops * inputs // len(needed) + depthwise.flops * height // len(results)
     calls = [call for band in bands for call in band]
-    schedule.steps.append(Step(schedule.layer, "conv and depthwise in bands", count, calls, flops, len(bands[0])))
+    step = Step(schedule.layer, "conv and depthwise in bands", count, calls, flops, len(bands[0]))
+    schedule.steps.append(step)
 
 
 def _moved_on(earlier: Sequence[Call], later: Sequence[Call]) -> Iterator[Call]:
@@ -69,7 +82,9 @@ def _moved_on(earlier: Sequence[Call], later: Sequence[Call]) -> Iterator[Call]:
     def moved(a: Any, b: Any) -> Any:
         if isinstance(b, Address):
             return Address(b.buffer, 2 * b.offset - a.offset)
-        return list(map(moved, a, b)) if isinstance(b, list) and b and isinstance(b[0], Address) else b
+        if isinstance(b, list) and holds_addresses(b):
+            return list(map(moved, a, b))
+        return b
 
     for a, b in zip(earlier, later, strict=True):
         yield b._replace(arguments=tuple(map(moved, a.arguments, b.arguments)))

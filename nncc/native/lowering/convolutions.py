@@ -37,7 +37,8 @@ def direct(schedule: Schedule, x: View, weights: View, window: Window, result: E
 
     # The left matrix has a row for each output pixel, which starts at the first cell of its window.
     pixel_strides = map(operator.mul, cell_strides, window.strides)
-    left = x.laid_out((groups, samples, *sizes), (depth * channel_stride, sample_stride, *pixel_strides))
+    strides = depth * channel_stride, sample_stride, *pixel_strides
+    left = x.laid_out((groups, samples, *sizes), strides)
     taps, run = _taps(window, cell_strides, depth)
     matrices = weights.transposed((0, *spatial, 2, 1))
     right = prepare_right(schedule, matrices, batch_rank=1, rows=samples * math.prod(sizes))
@@ -80,7 +81,8 @@ class _Phase(NamedTuple):
 
     @property
     def end_input(self) -> int:
-        return self.first_input + len(self.outputs) + (len(self.taps) - 1) * self.dilation
+        overhang = (len(self.taps) - 1) * self.dilation
+        return self.first_input + len(self.outputs) + overhang
 
 
 def _phases(window: Window, axis: int, size: int) -> Iterator[_Phase]:
@@ -137,5 +139,6 @@ def transposed(schedule: Schedule, x: View, weights: View, window: Window, group
         if is_depthwise(weights, groups):
             windows.slide(schedule, "weigh", source, own, part, taps)
         else:
-            outputs_first = by_group(taps, groups).transposed((0, 2, 1, *range(3, window.rank + 3)))
-            direct(schedule, source, outputs_first, own, part)
+            outputs_first = 0, 2, 1, *range(3, window.rank + 3)
+            grouped = by_group(taps, groups).transposed(outputs_first)
+            direct(schedule, source, grouped, own, part)

@@ -36,7 +36,8 @@ def _spelt_out(b: Builder, node: Node, is_direct: IsDirect) -> Value | None:
             unpadded = replace(window, padding=Padding.VALID, pads=((0, 0),) * window.rank)
             return _with_padded_input(b, op, node, window.filled_pads, unpadded)
         case ops.ConvTranspose(window):
-            margins, cropping = transposed_margins(window, x.tensor.sizes[2:], node.output.tensor.sizes[2:])
+            outputs = node.output.tensor.sizes[2:]
+            margins, cropping = transposed_margins(window, x.tensor.sizes[2:], outputs)
             return _with_padded_input(b, op, node, margins, cropping)
         case ops.Softmax(axes, log=True):
             return _log_softmax(b, x, axes)

@@ -102,13 +102,15 @@ class GroupLowering:
         elif is_known and (schemes := choose_schemes(schedule, op, weights, group.shape)):
             winograd.convolve(schedule, x, weights, op.window, schemes, result)
         else:
-            convolutions.direct(schedule, x, convolutions.by_group(weights, op.groups), op.window, result)
+            grouped = convolutions.by_group(weights, op.groups)
+            convolutions.direct(schedule, x, grouped, op.window, result)
         return destination
 
     def _pool(self, group: Group, op: ops.Pool, layer: Node) -> View:
         x = self._picture(layer.inputs[0])
         destination = self._reserve_picture(group)
-        result = self._with_tail(windows.pooled(op, x.shape[2:], destination), group)
+        pooled = windows.pooled(op, x.shape[2:], destination)
+        result = self._with_tail(pooled, group)
         is_max = op.kind is ops.Pooling.MAX
         windows.slide(self._schedule, "max" if is_max else "add", x, op.window, result)
         return destination
@@ -192,7 +194,9 @@ class GroupLowering:
     def _order(self, group: Group) -> Sequence[int]:
         """That of the largest operand, with the back end's own layouts before the caller's."""
         placed = self._placement.views
-        operands = [value for node in group.elementwise for value in node.inputs] or group.last.inputs[:1]
+        operands = [value for node in group.elementwise for value in node.inputs]
+        if not operands:  # a Reduce alone
+            operands.append(group.last.inputs[0])
         views = [placed[value] for value in operands if value in placed]
         best = max(views, key=_precedence, default=None)
         if best is None or best.size < math.prod(group.shape):

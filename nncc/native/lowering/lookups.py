@@ -25,7 +25,8 @@ def gathered(op: ops.Gather | ops.GatherElements, x: View, indices: View, reserv
     strides = list(x.strides)
     strides[axis : axis + 1] = [0] * indices.rank
     trailing = x.rank - axis - 1
-    table = IndexTable(indices.split(indices.shape + (1,) * trailing), x.strides[axis], x.shape[axis])
+    aligned = indices.split(indices.shape + (1,) * trailing)
+    table = IndexTable(aligned, x.strides[axis], x.shape[axis])
     result.look_up_along(x.laid_out(result.shape, strides), [table])
     return result
 

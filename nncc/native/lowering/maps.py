@@ -12,7 +12,7 @@ from nncc.native.kernels.space import space_words
 from nncc.native.lowering.expression import Expression
 from nncc.native.lowering.schedule import Schedule, even_blocks, temporary
 from nncc.native.plan import Call
-from nncc.native.views import Axis, View, merged_axes, order_ending_in
+from nncc.native.views import Axis, View, lone_axis, merged_axes, order_ending_in
 
 _FEW_CHANNELS = 4
 """As in a colour picture. So short an axis fills at most the narrowest vector."""
@@ -33,7 +33,9 @@ def compute(schedule: Schedule, expression: Expression, label: str = "elementwis
     planes = _axes(expression.views, expression.destination.order) or [(1, expression.lone_steps)]
     columns, steps = _take_columns(planes)
     crossing = [axis for axis in planes if _crosses(axis, steps)]
-    rows, row_strides = _take_rows(planes, crossing) if planes else (1, (0,) * len(steps))
+    if not planes:
+        planes.append(lone_axis(len(steps)))
+    rows, row_strides = _take_rows(planes, crossing)
     formula, addresses, details = expression.bind(steps)
 
     lanes = schedule.target.lanes
@@ -120,7 +122,7 @@ def reduce(schedule: Schedule, expression: Expression, operation: str, reduced: 
     kept = _axes(views, [axis for axis in order if axis not in reduced])
     summed = _axes(views, [axis for axis in order if axis in reduced])
     if not summed:
-        summed.append((1, (0,) * len(views)))
+        summed.append(lone_axis(len(views)))
 
     lanes = schedule.target.lanes
     reduces_columns = not kept or order[-1] in reduced

@@ -56,7 +56,8 @@ def _tile(schedule: Schedule, placement: Placement, node: Node, x: View) -> View
     for size, whole_size in zip(x.shape, whole.shape, strict=True):
         once += [1, size]
         repeated += [whole_size // size, size]
-    maps.copy(schedule, x.split(once).broadcast(repeated), whole.split(repeated))
+    source = x.split(once).broadcast(repeated)
+    maps.copy(schedule, source, whole.split(repeated))
     return whole
 
 

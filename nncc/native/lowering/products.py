@@ -16,7 +16,7 @@ from nncc.native.lowering.schedule import MULTIPLY_ADDS_A_CYCLE, Blocks, Schedul
 from nncc.native.lowering.tiles import RegisterTile, best_tile
 from nncc.native.plan import Call
 from nncc.native.target import Target
-from nncc.native.views import FLOAT_BYTES, Axis, View, merged_axes
+from nncc.native.views import FLOAT_BYTES, Axis, View, lone_axis, merged_axes
 
 _FINISH_DEPTH = 8
 """Roughly, starting and storing a tile takes as long as this many more steps along the depth."""
@@ -62,8 +62,8 @@ def prepare_right(schedule: Schedule, right: View, batch_rank: int, rows: int) -
     tile = schedule.memo.of_weights(right, "tile", choose_tile)
 
     def pack() -> View:
-        lanes = schedule.target.lanes
-        return View.of(packed_panels(elements(right), batch_rank, tile.vectors, lanes, schedule.threads))
+        panels = packed_panels(elements(right), batch_rank, tile.vectors, schedule.target.lanes, schedule.threads)
+        return View.of(panels)
 
     return packed_right(schedule.memo.of_weights(right, batch_rank, pack), batch_rank, tile)
 
@@ -140,7 +140,7 @@ def _row_space(left: View, right: Right, result: Expression) -> list[Axis]:
     between_rows = (0,) * (len(shape) - batch_rank)
     strides = [view.strides[:-1] for view in result.views]
     strides += [left.strides, between_matrices + between_rows]
-    return merged_axes(shape, strides) or [(1, (0,) * len(strides))]
+    return merged_axes(shape, strides) or [lone_axis(len(strides))]
 
 
 def _blocks(
@@ -188,7 +188,8 @@ def matmul(schedule: Schedule, left: View, right: View, result: Expression) -> N
 
     left = maps.with_innermost(schedule, left, -1).broadcast((*batch, rows, depth))
     result = result.mapped(lambda view: view.split((*batch, rows, columns)))
-    call, items = product_call(schedule, left.leading(left.rank - 1), [0], depth, prepared, result)
+    row_starts = left.leading(left.rank - 1)
+    call, items = product_call(schedule, row_starts, [0], depth, prepared, result)
     flops = 2 * result.destination.size * depth
     schedule.add("matmul {}x{}".format(*prepared.tile), items, [call], flops)
 

@@ -145,12 +145,16 @@ def pooled(op: Pool, inputs: tuple[int, ...], destination: View) -> Expression:
     counts = _cell_counts(op, inputs, destination.shape[2:])
     if op.kind is not Pooling.MAX:
         shares = 1 / np.maximum(counts, 1)
-        result.apply("mul", 0, result.load(View.of(shares.astype(FLOAT32))))
+        result.apply("mul", 0, result.load(_floats(shares)))
     elif not counts.all():
         # A window of nothing but padding gives the lowest finite number.
         floors = np.where(counts, -np.inf, lowest_finite(FLOAT32))
-        result.apply("at_least", 0, result.load(View.of(floors.astype(FLOAT32))))
+        result.apply("at_least", 0, result.load(_floats(floors)))
     return result
+
+
+def _floats(array: Array) -> View:
+    return View.of(array.astype(FLOAT32))
 
 
 def _cell_counts(op: Pool, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Array:

@@ -168,7 +168,8 @@ class _Transforms(NamedTuple):
 def _as_picture(view: View) -> View:
     """(samples, height, width, channels)."""
     samples, channels, *sizes = view.shape
-    return view.split((samples, channels, *in_two_axes(sizes, 1))).transposed(channels_last(4))
+    height, width = in_two_axes(sizes, 1)
+    return view.split((samples, channels, height, width)).transposed(channels_last(4))
 
 
 def _prepare_weights(schedule: Schedule, weights: View, schemes: Schemes, tiles: int) -> Right:
