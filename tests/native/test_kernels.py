@@ -113,6 +113,12 @@ def test_nan_propagates(layer):
     assert_native_is_right(graph, feeds)
 
 
+def test_zeros_of_both_signs_do_not_share_a_kernel():
+    for zero, quotient in (("0.0", math.inf), ("-0.0", -math.inf)):
+        graph = graph_of(f"%x = input : f32[2]\n%zero = constant [{zero}] : f32[1]\n%y = div %x, %zero\nreturn %y")
+        assert nncc.compile(graph).run({"x": [1, 2]})["y"].tolist() == [quotient] * 2
+
+
 def test_an_index_from_data_is_checked():
     model = nncc.compile(graph_of("%i = input : i64[2]\n%t = constant : f32[5,16]\n%y = gather %t, %i\nreturn %y"))
     with pytest.raises(nncc.NnccError, match="index 1000000000000 is out of range for an axis of size 5"):

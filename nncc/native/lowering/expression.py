@@ -169,5 +169,8 @@ def _immediate(value: Value) -> float | None:
     number = value.number if value.dtype == FLOAT32 else None
     if number is None:
         return None
+    # Formulas with 0.0 and with -0.0 would be equal, and so get the same kernel.
+    if number == 0 and math.copysign(1, number) < 0:
+        return None
     is_round = (number / _IMMEDIATE_GRAIN).is_integer() and abs(number) <= _LARGEST_IMMEDIATE
     return number if is_round else None
