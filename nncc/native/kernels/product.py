@@ -81,7 +81,7 @@ class Product(Kernel):
         return ceil_div(bytes_read, _PREFETCHING_TILES * CACHE_LINE)
 
     def emit(self, f: Function, item: CodeValue) -> None:
-        a = read_arguments(f, _Arguments)
+        a: _Arguments = read_arguments(f, _Arguments)
         operands = Operands(f, self.formula, a.addresses, a.details)
         rest, panel_block = divmod(item, a.panel_blocks)
         matrix, row_block = divmod(rest, a.row_blocks)

@@ -49,7 +49,7 @@ class ReductionKernel(Kernel):
     reduces_columns: bool
 
     def emit(self, f: Function, item: CodeValue) -> None:
-        a = read_arguments(f, _Arguments)
+        a: _Arguments = read_arguments(f, _Arguments)
         operands = Operands(f, self.formula, a.addresses, a.details)
         block, column_block = divmod(item, a.column_blocks)
         divisor = a.divisor.convert("sitofp", "float")

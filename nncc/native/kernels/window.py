@@ -100,7 +100,7 @@ class WindowKernel(Kernel):
     live_lanes: int
 
     def emit(self, f: Function, item: CodeValue) -> None:
-        a = read_arguments(f, _Arguments)
+        a: _Arguments = read_arguments(f, _Arguments)
         operands = Operands(f, self.formula, a.addresses, a.details)
         for number in f.block_range(item, a.block_lines, a.lines):
             offsets = Space(f, a.space, len(operands)).offsets(number)

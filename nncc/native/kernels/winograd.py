@@ -63,7 +63,7 @@ class WinogradInput(Kernel):
     schemes: Schemes
 
     def emit(self, f: Function, item: CodeValue) -> None:
-        a = read_arguments(f, _Arguments)
+        a: _Arguments = read_arguments(f, _Arguments)
         down, across = self.schemes
         source = a.addresses[0]
         strides = a.strides.read(3)
@@ -90,7 +90,7 @@ class WinogradOutput(Kernel):
     formula: Formula
 
     def emit(self, f: Function, item: CodeValue) -> None:
-        a = read_arguments(f, _Arguments)
+        a: _Arguments = read_arguments(f, _Arguments)
         down, across = self.schemes
         operands = Operands(f, self.formula, a.addresses, a.details)
         strides = [a.strides.read(3, start=3 * operand) for operand in range(len(operands))]
