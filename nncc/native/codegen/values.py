@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
-if TYPE_CHECKING:
-    from nncc.native.codegen.function import Function
+from nncc.native.codegen.emitter import Emitter
 
 WORD = "i64"
 
 
-class Value:
+class CodeValue:
     """An integer, a float or a truth value, or a vector of them."""
 
-    __slots__ = ("f", "name", "type")
+    __slots__ = ("code", "name", "type")
 
-    def __init__(self, f: Function, type: str, name: str) -> None:
-        self.f, self.type, self.name = f, type, name
+    def __init__(self, code: Emitter, type: str, name: str) -> None:
+        self.code = code
+        self.type = type
+        self.name = name
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -27,170 +28,201 @@ class Value:
 
     @property
     def element(self) -> str:
-        return self.type.rstrip(">").rpartition(" ")[2]
+        return _element_of(self.type)
 
     def holding(self, element: str) -> str:
         """The type of this shape with other elements."""
         return self.type.replace(self.element, element)
 
-    def like(self, other: Number) -> Value:
-        if isinstance(other, Value):
-            return other
-        if self.element == "float":
-            rounded = struct.unpack("f", struct.pack("f", other))[0]
-            literal = f"0x{struct.pack('>d', rounded).hex()}"
-        else:
-            literal = str(int(other))
-        return Value(self.f, self.type, f"splat ({self.element} {literal})" if self.type[0] == "<" else literal)
+    def like(self, other: Number) -> CodeValue:
+        return other if isinstance(other, CodeValue) else literal(self.code, self.type, other)
 
-    def operate(self, on_integers: str, on_floats: str, other: Number) -> Value:
+    def operate(self, on_integers: str, on_floats: str, other: Number) -> CodeValue:
         operation = on_floats if self.element == "float" else on_integers
-        return self.f.instruction(self.type, f"{operation} {self}, {self.like(other).name}")
+        return self._derived(self.type, f"{operation} {self}, {self.like(other).name}")
 
-    def compare(self, on_integers: str, on_floats: str, other: Number) -> Value:
+    def compare(self, on_integers: str, on_floats: str, other: Number) -> CodeValue:
         operation = f"fcmp {on_floats}" if self.element == "float" else f"icmp {on_integers}"
-        return self.f.instruction(self.holding("i1"), f"{operation} {self}, {self.like(other).name}")
+        return self._derived(self.holding("i1"), f"{operation} {self}, {self.like(other).name}")
 
-    def convert(self, operation: str, element: str) -> Value:
-        return self.f.instruction(self.holding(element), f"{operation} {self} to {self.holding(element)}")
+    def convert(self, operation: str, element: str) -> CodeValue:
+        type = self.holding(element)
+        return self._derived(type, f"{operation} {self} to {type}")
 
-    def intrinsic(self, name: str, *others: Number) -> Value:
-        return self.f.call(self.type, f"llvm.{name}.{mangled(self.type)}", self, *map(self.like, others))
+    def intrinsic(self, name: str, *others: Number) -> CodeValue:
+        callee = f"llvm.{name}.{mangled(self.type)}"
+        result = self.code.call(self.type, callee, self, *map(self.like, others))
+        return CodeValue(self.code, self.type, result)
 
-    def __add__(self, other: Number) -> Value:
+    def __add__(self, other: Number) -> CodeValue:
         return self if _is(other, 0) else self.operate("add", "fadd", other)
 
-    def __sub__(self, other: Number) -> Value:
+    def __sub__(self, other: Number) -> CodeValue:
         return self if _is(other, 0) else self.operate("sub", "fsub", other)
 
-    def __mul__(self, other: Number) -> Value:
+    def __mul__(self, other: Number) -> CodeValue:
         return self if _is(other, 1) else self.operate("mul", "fmul", other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
-    def __rsub__(self, other: float) -> Value:
+    def __rsub__(self, other: float) -> CodeValue:
         return self.like(other) - self
 
-    def __truediv__(self, other: Number) -> Value:
+    def __truediv__(self, other: Number) -> CodeValue:
         return self.operate("", "fdiv", other)
 
-    def __rtruediv__(self, other: float) -> Value:
+    def __rtruediv__(self, other: float) -> CodeValue:
         return self.like(other) / self
 
-    def __floordiv__(self, other: Number) -> Value:
+    def __floordiv__(self, other: Number) -> CodeValue:
         """Of numbers that are not negative."""
         return self if _is(other, 1) else self.operate("udiv", "", other)
 
-    def __divmod__(self, other: Number) -> tuple[Value, Value]:
+    def __divmod__(self, other: Number) -> tuple[CodeValue, CodeValue]:
         quotient = self // other
         return quotient, self - quotient * other
 
-    def __neg__(self) -> Value:
-        return self.f.instruction(self.type, f"fneg {self}") if self.element == "float" else 0 - self
+    def __mod__(self, other: Number) -> CodeValue:
+        _, remainder = divmod(self, other)
+        return remainder
 
-    def __abs__(self) -> Value:
+    def __neg__(self) -> CodeValue:
+        return self._derived(self.type, f"fneg {self}") if self.element == "float" else 0 - self
+
+    def __abs__(self) -> CodeValue:
         return self.intrinsic("fabs")
 
-    def __and__(self, other: Number) -> Value:
+    def __and__(self, other: Number) -> CodeValue:
         return self.operate("and", "", other)
 
-    def __or__(self, other: Number) -> Value:
+    def __or__(self, other: Number) -> CodeValue:
         return self.operate("or", "", other)
 
-    def __xor__(self, other: Number) -> Value:
+    def __xor__(self, other: Number) -> CodeValue:
         return self.operate("xor", "", other)
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> CodeValue:
         return self ^ -1
 
-    def __lshift__(self, other: Number) -> Value:
+    def __lshift__(self, other: Number) -> CodeValue:
         return self.operate("shl", "", other)
 
-    def __rshift__(self, other: Number) -> Value:
+    def __rshift__(self, other: Number) -> CodeValue:
         return self.operate("ashr", "", other)
 
-    def __lt__(self, other: Number) -> Value:
+    def __lt__(self, other: Number) -> CodeValue:
         return self.compare("slt", "olt", other)
 
-    def __le__(self, other: Number) -> Value:
+    def __le__(self, other: Number) -> CodeValue:
         return self.compare("sle", "ole", other)
 
-    def __gt__(self, other: Number) -> Value:
+    def __gt__(self, other: Number) -> CodeValue:
         return self.compare("sgt", "ogt", other)
 
-    def __ge__(self, other: Number) -> Value:
+    def __ge__(self, other: Number) -> CodeValue:
         return self.compare("sge", "oge", other)
 
-    def equals(self, other: Number) -> Value:
+    def equals(self, other: Number) -> CodeValue:
         return self.compare("eq", "oeq", other)
 
-    def is_index_of(self, size: Number) -> Value:
+    def is_index_of(self, size: Number) -> CodeValue:
+        """From 0 to below the size: without its sign, a negative number is larger than any."""
         return self.compare("ult", "", size)
 
-    def is_nan(self) -> Value:
+    def is_nan(self) -> CodeValue:
         return self.compare("", "uno", self)
 
-    def select(self, chosen: Number, otherwise: Number) -> Value:
-        model = chosen if isinstance(chosen, Value) else otherwise
-        assert isinstance(model, Value)
-        return self.f.instruction(model.type, f"select {self}, {model.like(chosen)}, {model.like(otherwise)}")
+    def select(self, chosen: Number, otherwise: Number) -> CodeValue:
+        model = chosen if isinstance(chosen, CodeValue) else otherwise
+        assert isinstance(model, CodeValue)
+        return self._derived(model.type, f"select {self}, {model.like(chosen)}, {model.like(otherwise)}")
 
-    def at_least(self, bound: Number) -> Value:
+    def at_least(self, bound: Number) -> CodeValue:
         """A NaN stays, but a NaN as the bound is ignored."""
         return (self < bound).select(bound, self)
 
-    def at_most(self, bound: Number) -> Value:
+    def at_most(self, bound: Number) -> CodeValue:
         return (self > bound).select(bound, self)
 
-    def times_plus(self, factor: Number, addend: Number) -> Value:
+    def times_plus(self, factor: Number, addend: Number) -> CodeValue:
         return self.intrinsic("fmuladd", factor, addend)
 
-    def lane(self, index: int) -> Value:
-        return self.f.instruction(self.element, f"extractelement {self}, i32 {index}")
+    def as_pointer(self, element: str) -> Pointer:
+        """Of a value whose type is `ptr`."""
+        return Pointer(self.code, element, self.name)
+
+    def lane(self, index: int) -> CodeValue:
+        return self._derived(self.element, f"extractelement {self}, i32 {index}")
+
+    def _derived(self, type: str, instruction: str) -> CodeValue:
+        return CodeValue(self.code, type, self.code.instruction(instruction))
 
 
-Number: TypeAlias = Value | float
+Number: TypeAlias = CodeValue | float
+Index: TypeAlias = CodeValue | int
 
 
 class Pointer:
     """Adding to it counts elements."""
 
-    __slots__ = ("element", "f", "name")
+    __slots__ = ("code", "element", "name")
+    type = "ptr"
 
-    def __init__(self, f: Function, element: str, name: str) -> None:
-        self.f, self.element, self.name = f, element, name
+    def __init__(self, code: Emitter, element: str, name: str) -> None:
+        self.code = code
+        self.element = element
+        self.name = name
 
     def __str__(self) -> str:
         return f"ptr {self.name}"
 
-    def __add__(self, offset: Value | int) -> Pointer:
+    def __add__(self, offset: Index) -> Pointer:
         if _is(offset, 0):
             return self
-        moved = self.f.instruction("ptr", f"getelementptr {self.element}, {self}, {self.f.word(offset)}")
-        return Pointer(self.f, self.element, moved.name)
+        typed = offset if isinstance(offset, CodeValue) else f"{WORD} {offset}"
+        return self._derived(f"getelementptr {self.element}, {self}, {typed}")
 
-    def __getitem__(self, offset: Value | int) -> Value:
+    def __getitem__(self, offset: Index) -> CodeValue:
         return (self + offset).load(self.element)
 
-    def __setitem__(self, offset: Value | int, value: Value) -> None:
+    def __setitem__(self, offset: Index, value: CodeValue) -> None:
         (self + offset).store(value)
 
-    def to(self, element: str) -> Pointer:
-        return Pointer(self.f, element, self.name)
+    def read(self, count: int, start: int = 0) -> list[CodeValue]:
+        return [self[offset] for offset in range(start, start + count)]
 
-    def unless(self, condition: Value, other: Pointer) -> Pointer:
-        return Pointer(self.f, self.element, self.f.instruction("ptr", f"select {condition}, {other}, {self}").name)
+    def to(self, element: str) -> Pointer:
+        return Pointer(self.code, element, self.name)
+
+    def unless(self, condition: CodeValue, other: Pointer) -> Pointer:
+        return self._derived(f"select {condition}, {other}, {self}")
 
     # Weights lie where their file had them, so no alignment is promised.
-    def load(self, type: str) -> Value:
-        return self.f.instruction(type, f"load {type}, {self}, align 1")
+    def load(self, type: str) -> CodeValue:
+        name = self.code.instruction(f"load {type}, {self}, align 1")
+        return CodeValue(self.code, type, name)
 
-    def store(self, value: Value) -> None:
-        self.f.statement(f"store {value}, {self}, align 1")
+    def store(self, value: CodeValue) -> None:
+        self.code.statement(f"store {value}, {self}, align 1")
 
-    def prefetch(self, *, for_writing: bool = False, locality: int = 2) -> None:
-        flags = (Value(self.f, "i32", str(flag)) for flag in (int(for_writing), locality, 1))
-        self.f.call("void", "llvm.prefetch.p0", self, *flags)
+    def prefetch(self, *, level: int) -> None:
+        """Into the first-level or the second-level cache."""
+        flags = {"is_write": 0, "locality": 4 - level, "is_data": 1}
+        arguments = (literal(self.code, "i32", flag) for flag in flags.values())
+        self.code.call("void", "llvm.prefetch.p0", self, *arguments)
+
+    def _derived(self, instruction: str) -> Pointer:
+        return Pointer(self.code, self.element, self.code.instruction(instruction))
+
+
+def literal(code: Emitter, type: str, number: float) -> CodeValue:
+    """A vector has the number in every lane."""
+    element = _element_of(type)
+    text = _float_text(number) if element == "float" else str(int(number))
+    if type != element:
+        text = f"splat ({element} {text})"
+    return CodeValue(code, type, text)
 
 
 def mangled(type: str) -> str:
@@ -198,5 +230,16 @@ def mangled(type: str) -> str:
     return type.replace("<", "v").replace(" x ", "").replace(">", "").replace("float", "f32")
 
 
+def _element_of(type: str) -> str:
+    return type.rstrip(">").rpartition(" ")[2]
+
+
+def _float_text(number: float) -> str:
+    """LLVM wants the bits of a double that a float holds exactly."""
+    (rounded,) = struct.unpack("f", struct.pack("f", number))
+    return "0x" + struct.pack(">d", rounded).hex()
+
+
 def _is(number: Number, integer: int) -> bool:
+    """Only integers count: adding 0.0 would change a negative zero, so it is not left out."""
     return isinstance(number, int) and number == integer
