@@ -88,3 +88,20 @@ def test_external_data_is_read_only_inside_the_models_folder(tmp_path):
     (path.parent / "w.bin").symlink_to(tmp_path / "w.bin")
     with pytest.raises(nncc.ModelError, match="outside the model's folder"):
         nncc.load(path)
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Conv <ceil_mode = 1> (x, x)", 'no attribute "ceil_mode"'),
+        ("Conv <attributes = 1> (x, x)", 'no attribute "attributes"'),
+        ("Conv <strides = 2> (x, x)", "strides has a value of the wrong type"),
+        ("MaxPool <kernel_shape = [2], group = 1> (x)", 'no attribute "group"'),
+        ("MaxPool <kernel_shape = [2], outputs = 2> (x)", 'no attribute "outputs"'),
+        ("AveragePool (x)", "kernel_shape is missing"),
+        ("GRU <input_forget = 1> (x, x, x)", 'no attribute "input_forget"'),
+    ],
+)
+def test_shared_attributes_are_checked_one_by_one(node, message):
+    with pytest.raises(nncc.NnccError, match=message):
+        nncc.load(onnx_model(f"g (float[1,1,4] x) => (float[1,1,4] y) {{ y = {node} }}"))

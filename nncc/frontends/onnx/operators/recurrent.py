@@ -1,13 +1,16 @@
 """RNN, GRU and LSTM: one product for the inputs of all steps, then a Loop over the steps."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from nncc.errors import ModelError, ShapeError
 from nncc.frontends.onnx.operators.activations import RECURRENT_ACTIVATIONS
 from nncc.frontends.onnx.operators.indexing import reverse_sequence
-from nncc.frontends.onnx.operators.registry import Floats, choose, imports
+from nncc.frontends.onnx.operators.registry import Attributes, Floats, choose, imports
+from nncc.frontends.shapes import indices_of
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.dims import describe, shapes_differ
@@ -15,7 +18,35 @@ from nncc.ir.graph import Value
 from nncc.ir.scan import Body, scan
 from nncc.ir.types import INT64
 
-Activation = Callable[[Builder, Value], Value]
+Activation: TypeAlias = Callable[[Builder, Value], Value]
+
+# Whether each direction of a layer runs backward.
+_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecurrentAttributes(Attributes):
+    activations: tuple[str, ...] = ()
+    activation_alpha: Floats = ()
+    activation_beta: Floats = ()
+    clip: float | None = None
+    direction: str = "forward"
+    hidden_size: int = 0
+    layout: bool = False
+    """Whether the batch comes first, and not the time."""
+    output_sequence: bool = False
+    """Whether the first output may be left out, in early opsets. It changes no result."""
+
+
+@dataclass(frozen=True)
+class Operands:
+    x: Value
+    weights: Value  # (directions, gates * hidden, inputs)
+    recurrent: Value  # (directions, gates * hidden, hidden)
+    bias: Value | None
+    lengths: Value | None
+    first_states: Sequence[Value | None]
+    peepholes: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -28,8 +59,13 @@ class Direction:
     activations: Sequence[Activation]
 
 
-Cell = Callable[[Body, Direction, Value, Sequence[Value]], list[Value]]
-"""From the input's share of the gates and the states, to the new states. The first state is also the output."""
+@dataclass(frozen=True)
+class Cell:
+    step: Callable[[Body, Direction, Value, Sequence[Value]], list[Value]]
+    """From the input's share of the gates and the states, to the new states. The first state is also the output."""
+    gates: int
+    default_activations: tuple[str, ...]
+    """For one direction."""
 
 
 @imports("RNN", in_float32=True)
@@ -42,20 +78,17 @@ def rnn(
     lengths: Value | None = None,
     hidden: Value | None = None,
     *,
-    activations: tuple[str, ...] = (),
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int = 0,
-    layout: bool = False,
-    output_sequence: bool = False,
+    attributes: RecurrentAttributes,
 ) -> list[Value]:
-    def cell(b: Body, own: Direction, terms: Value, states: Sequence[Value]) -> list[Value]:
-        return [own.activations[0](b, b.add(terms, _recurrence(b, own, states[0])))]
+    cell = Cell(_rnn_step, gates=1, default_activations=("Tanh",))
+    operands = Operands(x, w, r, bias, lengths, [hidden])
+    return _layer(b, cell, operands, attributes)
 
-    functions = _activations(activations or ("Tanh",) * 2, activation_alpha, activation_beta, clip)
-    return _layer(b, cell, 1, 1, x, (w, r, bias, None), lengths, [hidden], functions, direction, hidden_size, layout)
+
+def _rnn_step(b: Body, own: Direction, terms: Value, states: Sequence[Value]) -> list[Value]:
+    (squash,) = own.activations
+    sums = b.add(terms, _recurrence(b, own, states[0]))
+    return [squash(b, sums)]
 
 
 @imports("GRU", in_float32=True)
@@ -68,28 +101,32 @@ def gru(
     lengths: Value | None = None,
     hidden: Value | None = None,
     *,
-    activations: tuple[str, ...] = (),
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int = 0,
-    layout: bool = False,
-    output_sequence: bool = False,
+    attributes: RecurrentAttributes,
     linear_before_reset: bool = False,
 ) -> list[Value]:
-    def cell(b: Body, own: Direction, terms: Value, states: Sequence[Value]) -> list[Value]:
-        (state,), (gate, squash) = states, own.activations
-        fresh, old = compose.split_evenly(b, terms, 1, 3), compose.split_evenly(b, _recurrence(b, own, state), 1, 3)
-        update, reset = (gate(b, b.add(fresh[index], old[index])) for index in (0, 1))
-        if linear_before_reset:
-            memory = b.mul(reset, old[2])
-        else:
-            memory = compose.split_evenly(b, _recurrence(b, own, b.mul(reset, state)), 1, 3)[2]
-        return [b.add(b.mul(b.sub(1, update), squash(b, b.add(fresh[2], memory))), b.mul(update, state))]
+    step = functools.partial(_gru_step, linear_before_reset=linear_before_reset)
+    cell = Cell(step, gates=3, default_activations=("Sigmoid", "Tanh"))
+    operands = Operands(x, w, r, bias, lengths, [hidden])
+    return _layer(b, cell, operands, attributes)
 
-    functions = _activations(activations or ("Sigmoid", "Tanh") * 2, activation_alpha, activation_beta, clip)
-    return _layer(b, cell, 3, 2, x, (w, r, bias, None), lengths, [hidden], functions, direction, hidden_size, layout)
+
+def _gru_step(b: Body, own: Direction, terms: Value, states: Sequence[Value], linear_before_reset: bool) -> list[Value]:
+    def by_gate(sums: Value) -> list[Value]:
+        return compose.split_evenly(b, sums, 1, 3)
+
+    (state,) = states
+    gate, squash = own.activations
+    fresh_update, fresh_reset, fresh = by_gate(terms)
+    old_update, old_reset, old = by_gate(_recurrence(b, own, state))
+    update = gate(b, b.add(fresh_update, old_update))
+    reset = gate(b, b.add(fresh_reset, old_reset))
+    if linear_before_reset:
+        memory = b.mul(reset, old)
+    else:
+        *_, memory = by_gate(_recurrence(b, own, b.mul(reset, state)))
+    admit = b.sub(1, update)
+    admitted = b.mul(admit, squash(b, b.add(fresh, memory)))
+    return [b.add(admitted, b.mul(update, state))]
 
 
 @imports("LSTM", in_float32=True)
@@ -104,51 +141,37 @@ def lstm(
     memory: Value | None = None,
     peepholes: Value | None = None,
     *,
-    activations: tuple[str, ...] = (),
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int = 0,
-    layout: bool = False,
-    output_sequence: bool = False,
+    attributes: RecurrentAttributes,
     input_forget: bool = False,
 ) -> list[Value]:
-    def cell(b: Body, own: Direction, terms: Value, states: Sequence[Value]) -> list[Value]:
-        gate, squash, squash_output = own.activations
-        *gates, new = compose.split_evenly(b, b.add(terms, _recurrence(b, own, states[0])), 1, 4)
-        peeps = compose.split_evenly(b, b.capture(own.peepholes), 0, 3) if own.peepholes else None
-
-        def opened(index: int, memory: Value) -> Value:
-            return gate(b, b.add(gates[index], b.mul(peeps[index], memory)) if peeps else gates[index])
-
-        admit = opened(0, states[1])
-        keep = b.sub(1, admit) if input_forget else opened(2, states[1])
-        memory = b.add(b.mul(keep, states[1]), b.mul(admit, squash(b, new)))
-        return [b.mul(opened(1, memory), squash_output(b, memory)), memory]
-
-    names = activations or ("Sigmoid", "Tanh", "Tanh") * 2
-    clipped, plain = (_activations(names, activation_alpha, activation_beta, bound) for bound in (clip, None))
-    functions = [
-        (plain if index % 3 == 2 else clipped)[index] for index in range(len(names))
-    ]  # the memory is not clipped
-    return _layer(
-        b, cell, 4, 3, x, (w, r, bias, peepholes), lengths, [hidden, memory], functions, direction, hidden_size, layout
-    )
+    step = functools.partial(_lstm_step, input_forget=input_forget)
+    cell = Cell(step, gates=4, default_activations=("Sigmoid", "Tanh", "Tanh"))
+    operands = Operands(x, w, r, bias, lengths, [hidden, memory], peepholes)
+    return _layer(b, cell, operands, attributes)
 
 
-def _activations(names: Sequence[str], alphas: Floats, betas: Floats, clip: float | None) -> list[Activation]:
-    """Each function takes the next alpha and beta only if it has such a parameter."""
-    pools = {"alpha": list(alphas), "beta": list(betas)}
+def _lstm_step(b: Body, own: Direction, terms: Value, states: Sequence[Value], input_forget: bool) -> list[Value]:
+    hidden, memory = states
+    gate, squash, squash_output = own.activations
+    sums = b.add(terms, _recurrence(b, own, hidden))
+    *gates, new = compose.split_evenly(b, sums, 1, 4)
+    peeps = None
+    if own.peepholes:
+        peeps = compose.split_evenly(b, b.capture(own.peepholes), 0, 3)
 
-    def bound(name: str) -> Activation:
-        function = choose("an activation", name.lower(), RECURRENT_ACTIVATIONS)
-        taken = {
-            key: pool.pop(0) for key, pool in pools.items() if pool and key in inspect.signature(function).parameters
-        }
-        return lambda b, x: function(b, x if clip is None else compose.clip(b, x, -clip, clip), **taken)
+    def opened(index: int, memory: Value) -> Value:
+        sums = gates[index]
+        if peeps:
+            sums = b.add(sums, b.mul(peeps[index], memory))
+        return gate(b, sums)
 
-    return list(map(bound, names))
+    # ONNX orders the gates as input, output, forget.
+    admit = opened(0, memory)
+    keep = b.sub(1, admit) if input_forget else opened(2, memory)
+    kept = b.mul(keep, memory)
+    memory = b.add(kept, b.mul(admit, squash(b, new)))
+    emit = opened(1, memory)
+    return [b.mul(emit, squash_output(b, memory)), memory]
 
 
 def _recurrence(b: Body, own: Direction, state: Value) -> Value:
@@ -156,74 +179,127 @@ def _recurrence(b: Body, own: Direction, state: Value) -> Value:
     return b.add(product, b.capture(own.recurrent_bias)) if own.recurrent_bias else product
 
 
-def _layer(
-    b: Builder,
-    cell: Cell,
-    gates: int,
-    function_count: int,
-    x: Value,
-    parameters: Sequence[Value | None],
-    lengths: Value | None,
-    initial: Sequence[Value | None],
-    functions: Sequence[Activation],
-    direction: str,
-    hidden_size: int,
-    batch_first: bool,
-) -> list[Value]:
-    backwards = choose("direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]})
-    x = compose.transpose(b, x, *((1, 0, 2) if batch_first else (0, 1, 2)))
-    recurrent = parameters[1]
-    assert recurrent is not None
-    width = hidden_size or recurrent.tensor.shape_of_rank(3)[2]
-    if shapes_differ(recurrent.shape, (len(backwards), gates * width, width)):
-        raise ShapeError(
-            f"the recurrent weights {describe(recurrent.shape)} do not fit hidden_size {width}, {direction}"
-        )
-    if len(functions) < function_count * len(backwards):
-        raise ModelError(f"it needs {function_count} activations for each direction, but has {len(functions)} in all")
-    zeros = compose.filled(b, x, 0, compose.size(b, x, 1), compose.size(b, recurrent, 2))
-    runs = []
-    for index, backward in enumerate(backwards):
-        w, r, bias, peepholes = (value and b.apply(ops.Gather(), value, index) for value in parameters)
-        assert w is not None and r is not None
-        terms = b.apply(ops.MatMul(), _reversed(b, x, lengths) if backward else x, compose.transpose(b, w, 1, 0))
-        input_bias, recurrent_bias = compose.split_evenly(b, bias, 0, 2) if bias else (None, None)
-        own = Direction(
-            compose.transpose(b, r, 1, 0),
-            recurrent_bias,
-            peepholes,
-            functions[index * function_count :][:function_count],
-        )
-        states = [b.apply(ops.Gather(int(batch_first)), state, index) if state else zeros for state in initial]
-        *last, y = _walk(b, cell, own, b.add(terms, input_bias) if input_bias else terms, states, lengths)
-        runs.append(
-            [
-                compose.unsqueeze(b, _reversed(b, y, lengths) if backward else y, 1),
-                *(compose.unsqueeze(b, s, 0) for s in last),
-            ]
-        )
-    y, *last = (b.apply(ops.Concat(0 if index else 1), *parts) for index, parts in enumerate(zip(*runs, strict=True)))
-    if batch_first:
-        return [compose.transpose(b, y, 2, 0, 1, 3), *(compose.transpose(b, state, 1, 0, 2) for state in last)]
-    return [y, *last]
+def _layer(b: Builder, cell: Cell, operands: Operands, attributes: RecurrentAttributes) -> list[Value]:
+    """The output of every step, then each last state."""
+    functions = _activations(cell, attributes)
+    backwards = choose("direction", attributes.direction, _DIRECTIONS)
+    batch_first = attributes.layout
+    time_first = (1, 0, 2) if batch_first else (0, 1, 2)
+    x = compose.transpose(b, operands.x, *time_first)
+    _check_recurrent_weights(operands.recurrent, cell, attributes)
+    count = len(cell.default_activations)
+    if len(functions) < count * len(backwards):
+        raise ModelError(f"it needs {count} activations for each direction, but has {len(functions)} in all")
+    batch = compose.size(b, x, 1)
+    width = compose.size(b, operands.recurrent, 2)
+    zeros = compose.filled(b, x, 0, batch, width)
+    pick_direction = ops.Gather(1 if batch_first else 0)
+    lengths = operands.lengths
+
+    def run(index: int, backward: bool) -> list[Value]:
+        """The results of one direction, each with an axis for the directions."""
+        activations = functions[index * count : (index + 1) * count]
+        weights, input_bias, own = _parameters(b, operands, index, activations)
+        steps = _reversed(b, x, lengths) if backward else x
+        terms = b.apply(ops.MatMul(), steps, weights)
+        states = [b.apply(pick_direction, state, index) if state else zeros for state in operands.first_states]
+        if input_bias:
+            terms = b.add(terms, input_bias)
+        *last, y = _walk(b, cell, own, terms, states, lengths)
+        if backward:
+            y = _reversed(b, y, lengths)
+        y = compose.unsqueeze(b, y, 1)
+        return [y, *(compose.unsqueeze(b, state, 0) for state in last)]
+
+    runs = [run(index, backward) for index, backward in enumerate(backwards)]
+    return _joined(b, runs, batch_first=batch_first)
+
+
+def _activations(cell: Cell, attributes: RecurrentAttributes) -> list[Activation]:
+    """Those of all directions in one list. Each takes the next alpha and beta only if it has such a parameter."""
+    names = attributes.activations or cell.default_activations * 2
+    unused = {"alpha": list(attributes.activation_alpha), "beta": list(attributes.activation_beta)}
+    functions: list[Activation] = []
+    for index, name in enumerate(names):
+        function = choose("an activation", name.lower(), RECURRENT_ACTIVATIONS)
+        taken = {}
+        for key, numbers in unused.items():
+            if numbers and key in inspect.signature(function).parameters:
+                taken[key] = numbers.pop(0)
+        # Only an LSTM has a third function. It reads the memory, which is not clipped.
+        reads_memory = index % len(cell.default_activations) == 2
+        clip = None if reads_memory else attributes.clip
+        functions.append(_clipped(functools.partial(function, **taken), clip))
+    return functions
+
+
+def _clipped(function: Activation, clip: float | None) -> Activation:
+    if clip is None:
+        return function
+    return lambda b, x: function(b, compose.clip(b, x, -clip, clip))
+
+
+def _check_recurrent_weights(recurrent: Value, cell: Cell, attributes: RecurrentAttributes) -> None:
+    direction = attributes.direction
+    width = attributes.hidden_size or recurrent.tensor.shape_of_rank(3)[2]
+    needed = (len(_DIRECTIONS[direction]), cell.gates * width, width)
+    if shapes_differ(recurrent.shape, needed):
+        shape = describe(recurrent.shape)
+        raise ShapeError(f"the recurrent weights {shape} do not fit hidden_size {width}, {direction}")
+
+
+def _parameters(
+    b: Builder, operands: Operands, index: int, activations: Sequence[Activation]
+) -> tuple[Value, Value | None, Direction]:
+    """One direction's matrix and bias for the input, and what its cell needs."""
+
+    def picked(parameter: Value) -> Value:
+        return b.apply(ops.Gather(), parameter, index)
+
+    weights = picked(operands.weights)
+    recurrent = picked(operands.recurrent)
+    bias = picked(operands.bias) if operands.bias else None
+    peepholes = picked(operands.peepholes) if operands.peepholes else None
+    weights = compose.transpose(b, weights, 1, 0)
+    input_bias = recurrent_bias = None
+    if bias:
+        input_bias, recurrent_bias = compose.split_evenly(b, bias, 0, 2)
+    recurrent = compose.transpose(b, recurrent, 1, 0)
+    return weights, input_bias, Direction(recurrent, recurrent_bias, peepholes, activations)
 
 
 def _walk(
     b: Builder, cell: Cell, own: Direction, terms: Value, states: Sequence[Value], lengths: Value | None
 ) -> Sequence[Value]:
+    """The last states, then the output of every step."""
+
     def step(body: Body, before: Sequence[Value], items: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        after = cell(body, own, items[0], before)
+        after = cell.step(body, own, items[0], before)
         if lengths is None:
             return after, after[:1]
         # Past its own length, a sample keeps its states and gives zeros.
-        kept = [compose.where(body, items[1], new, old) for new, old in zip(after, before, strict=True)]
-        return kept, [compose.where(body, items[1], after[0], 0)]
+        is_running = items[1]
+        pairs = zip(after, before, strict=True)
+        kept = [compose.where(body, is_running, new, old) for new, old in pairs]
+        return kept, [compose.where(body, is_running, after[0], 0)]
 
     if lengths is None:
         return scan(b, step, states, [terms])
-    times = compose.unsqueeze(b, compose.positions(b, compose.size(b, terms, 0)), 1, 2)
-    return scan(b, step, states, [terms, compose.less(b, times, compose.unsqueeze(b, b.cast(lengths, INT64), 1))])
+    times = compose.unsqueeze(b, indices_of(b, terms, 0), 1, 2)
+    ends = compose.unsqueeze(b, b.cast(lengths, INT64), 1)
+    return scan(b, step, states, [terms, compose.less(b, times, ends)])
 
 
 def _reversed(b: Builder, x: Value, lengths: Value | None) -> Value:
     return reverse_sequence(b, x, lengths) if lengths else compose.flip(b, x, 0)
+
+
+def _joined(b: Builder, runs: Sequence[Sequence[Value]], *, batch_first: bool) -> list[Value]:
+    """The results of the directions side by side, in the layer's layout."""
+    outputs, *states = zip(*runs, strict=True)
+    y = b.apply(ops.Concat(1), *outputs)
+    last = [b.apply(ops.Concat(0), *parts) for parts in states]
+    if batch_first:
+        y = compose.transpose(b, y, 2, 0, 1, 3)
+        last = [compose.transpose(b, state, 1, 0, 2) for state in last]
+    return [y, *last]

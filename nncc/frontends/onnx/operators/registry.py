@@ -1,6 +1,7 @@
 """The table of importers. One takes the builder, the node's inputs, and its attributes as keywords with defaults.
 
-The keyword `outputs` receives the number of outputs that the node names.
+The keyword `outputs` receives the number of outputs that the node names. A keyword whose type is a subclass of
+`Attributes` stands for all the fields of that class.
 """
 
 import enum
@@ -10,6 +11,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import Parameter
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,12 +19,16 @@ import numpy as np
 from nncc.errors import ModelError, UnsupportedError, quoted
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
-from nncc.ir.types import FLOAT32, kind_of
+from nncc.ir.types import FLOAT32, DType, kind_of
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
 Choice = TypeVar("Choice")
 Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
+
+
+class Attributes:
+    """The base of a frozen dataclass whose fields are attributes that several operators have in common."""
 
 
 @dataclass(frozen=True)
@@ -42,49 +48,57 @@ class Importer:
     in_float32: bool
 
     @functools.cached_property
-    def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function).parameters.values())[1:]
-
-    @functools.cached_property
-    def _keywords(self) -> dict[str, inspect.Parameter]:
-        return {parameter.name: parameter for parameter in self._parameters if parameter.kind is parameter.KEYWORD_ONLY}
-
-    @property
     def attributes(self) -> list[str]:
-        return [name for name in self._keywords if name != "outputs"]
+        """The names of the attributes that it honours."""
+        names: list[str] = []
+        for keyword in self._keywords:
+            if fields := _fields_of(keyword.annotation):
+                names += [field.name for field in fields]
+            elif keyword.name != "outputs":
+                names.append(keyword.name)
+        return names
 
     def run(self, b: Builder, inputs: list[Any], attributes: Mapping[str, Any], outputs: int) -> Sequence[Value]:
         self._check_inputs(inputs)
-        keywords = {}
-        for name, parameter in self._keywords.items():
-            if name == "outputs":
-                keywords[name] = outputs
-            elif name in attributes:
-                keywords[name] = _conform(name, attributes[name], parameter.annotation)
-            elif parameter.default is parameter.empty:
-                raise ModelError(f"the attribute {name} is missing")
-        narrow = (
-            self.in_float32 and inputs[0].dtype.itemsize == 2 and kind_of(inputs[0].dtype) == "f" and inputs[0].dtype
-        )
-        if narrow is not False:
-            inputs = [b.cast(value, FLOAT32) if value and value.dtype == narrow else value for value in inputs]
+        keywords = _filled(self._keywords, {**attributes, "outputs": outputs})
+        if not self.in_float32 or not _is_narrow_float(inputs[0].dtype):
+            return self._call(b, inputs, keywords)
+        narrow = inputs[0].dtype
+        results = self._call(b, _converted(b, inputs, narrow, FLOAT32), keywords)
+        return _converted(b, results, FLOAT32, narrow) if results[0].dtype == FLOAT32 else results
+
+    def _call(self, b: Builder, inputs: list[Any], keywords: dict[str, Any]) -> list[Value]:
         returned = self.function(b, *inputs, **keywords)
-        results = [returned] if isinstance(returned, Value) else list(returned)
-        if narrow is not False and results[0].dtype == FLOAT32:
-            results = [b.cast(value, narrow) if value.dtype == FLOAT32 else value for value in results]
-        return results
+        return [returned] if isinstance(returned, Value) else list(returned)
 
     def _check_inputs(self, inputs: list[Any]) -> None:
-        single = [parameter for parameter in self._parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
-        variadic = len(single) + len(self._keywords) < len(self._parameters)
-        while len(inputs) > len(single) and inputs[-1] is None:
+        named = self._named_inputs
+        while len(inputs) > len(named) and inputs[-1] is None:
             inputs.pop()
-        if len(inputs) > len(single) and (not variadic or None in inputs[len(single) :]):
+        surplus = inputs[len(named) :]
+        if surplus and (not self._is_variadic or None in surplus):
             raise ModelError(f"it cannot take these {len(inputs)} inputs")
-        for index, parameter in enumerate(single):
+        for index, parameter in enumerate(named):
             absent = index >= len(inputs) or (inputs[index] is None and parameter.annotation is Value)
-            if absent and parameter.default is parameter.empty:
+            if absent and parameter.default is Parameter.empty:
                 raise ModelError(f"its input {index} ({parameter.name}) is missing")
+
+    @functools.cached_property
+    def _parameters(self) -> list[Parameter]:
+        """All but the builder."""
+        return list(inspect.signature(self.function).parameters.values())[1:]
+
+    @functools.cached_property
+    def _named_inputs(self) -> list[Parameter]:
+        return [parameter for parameter in self._parameters if parameter.kind is Parameter.POSITIONAL_OR_KEYWORD]
+
+    @functools.cached_property
+    def _is_variadic(self) -> bool:
+        return any(parameter.kind is Parameter.VAR_POSITIONAL for parameter in self._parameters)
+
+    @functools.cached_property
+    def _keywords(self) -> list[Parameter]:
+        return [parameter for parameter in self._parameters if parameter.kind is Parameter.KEYWORD_ONLY]
 
 
 OPERATORS: dict[str, list[Importer]] = {}
@@ -103,7 +117,10 @@ def imports(name: str, since: int = 1, *, in_float32: bool = False) -> Callable[
 
 def importer_for(name: str, opset: int) -> Importer | None:
     """The newest importer that is not above the opset."""
-    return next((importer for importer in OPERATORS.get(name, ()) if importer.since <= opset), None)
+    for importer in OPERATORS.get(name, ()):
+        if importer.since <= opset:
+            return importer
+    return None
 
 
 def choose(name: str, given: Any, options: Mapping[Any, Choice]) -> Choice:
@@ -112,23 +129,63 @@ def choose(name: str, given: Any, options: Mapping[Any, Choice]) -> Choice:
     return options[given]
 
 
+def unless_empty(optional: Value | None) -> Value | None:
+    """Exporters write an empty list for an input that they do not mean to give."""
+    return None if optional is None or optional.shape == (0,) else optional
+
+
+def _is_narrow_float(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
+
+
+def _converted(b: Builder, values: list[Any], source: DType, target: DType) -> list[Any]:
+    return [b.cast(value, target) if value and value.dtype == source else value for value in values]
+
+
+@functools.cache
+def _fields_of(annotation: Any) -> list[Parameter]:
+    """The attributes in a subclass of `Attributes`; none for any other type."""
+    if isinstance(annotation, type) and issubclass(annotation, Attributes):
+        return list(inspect.signature(annotation).parameters.values())
+    return []
+
+
+def _filled(keywords: Sequence[Parameter], attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that a node's attributes give for these keywords."""
+    arguments = {}
+    for keyword in keywords:
+        name = keyword.name
+        if fields := _fields_of(keyword.annotation):
+            arguments[name] = keyword.annotation(**_filled(fields, attributes))
+        elif name in attributes:
+            arguments[name] = _conform(name, attributes[name], keyword.annotation)
+        elif keyword.default is Parameter.empty:
+            raise ModelError(f"the attribute {name} is missing")
+    return arguments
+
+
 def _conform(name: str, value: Any, annotation: Any) -> Any:
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if annotation is Any:
+    """An attribute's value as the type that its keyword declares."""
+    if annotation is Any or type(value) is annotation:
         return value
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
     if origin in (types.UnionType, typing.Union):
         return _conform(name, value, arguments[0])
     if origin is tuple and isinstance(value, tuple):
         return tuple(_conform(name, item, arguments[0]) for item in value)
-    if annotation is bool and isinstance(value, int):
-        return bool(value)
-    if annotation is float and isinstance(value, int):
-        return float(value)
+    if annotation in (bool, float) and isinstance(value, int):
+        return annotation(value)
     if isinstance(annotation, enum.EnumType) and isinstance(value, str):
         members: Any = annotation
         return choose(name, value, {member.value: member for member in members})
-    if not isinstance(
-        value, origin if origin in (tuple, np.ndarray) else annotation if isinstance(annotation, type) else np.ndarray
-    ):
+    if not isinstance(value, _class_of(annotation)):
         raise ModelError(f"the attribute {name} has a value of the wrong type")
     return value
+
+
+def _class_of(annotation: Any) -> type:
+    if isinstance(annotation, type):
+        return annotation
+    # `Array` is the only other generic type that an attribute has.
+    return tuple if typing.get_origin(annotation) is tuple else np.ndarray

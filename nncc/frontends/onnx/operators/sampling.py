@@ -1,20 +1,18 @@
-"""Operators that read between cells, and the box operators of detectors."""
-
-import math
+"""Operators that read between cells."""
 
 from nncc.errors import ModelError, UnsupportedError
-from nncc.frontends.onnx.operators.registry import Floats, Ints, choose, imports
-from nncc.frontends.onnx.operators.windowed import conv_window
+from nncc.frontends.onnx.operators.registry import Floats, Ints, choose, imports, unless_empty
+from nncc.frontends.onnx.operators.windowed import ConvAttributes, conv
+from nncc.frontends.shapes import indices_of
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Aspect, Binary, Border, Coordinates, Interpolation, Nearest
-from nncc.ir.types import FLOAT32, FLOAT64
+from nncc.ir.padding import Window
+from nncc.ir.types import FLOAT32, FLOAT64, MAX_CONTENTS
 
-_MODES = {mode.value: mode for mode in Interpolation} | {
-    "bilinear": Interpolation.LINEAR,
-    "bicubic": Interpolation.CUBIC,
-}
+_OLD_MODES = {"bilinear": Interpolation.LINEAR, "bicubic": Interpolation.CUBIC}
+_MODES = {mode.value: mode for mode in Interpolation} | _OLD_MODES
 
 
 @imports("Resize", since=11)
@@ -35,23 +33,25 @@ def resize(
     mode: Interpolation = Interpolation.NEAREST,
     nearest_mode: Nearest = Nearest.ROUND_PREFER_FLOOR,
 ) -> Value:
-    # Before opset 13 an input that is not meant is an empty tensor.
-    roi, scales, sizes = (value if value and value.shape != (0,) else None for value in (roi, scales, sizes))
+    roi, scales, sizes = map(unless_empty, (roi, scales, sizes))
     target = sizes or scales
     if target is None or (sizes and scales):
         raise ModelError("it needs either scales or sizes")
-    target.tensor.require("i" if sizes else "f", "the sizes" if sizes else "the scales")
+    if sizes:
+        target.tensor.require("i", "the sizes")
+    else:
+        target.tensor.require("f", "the scales")
     region = [roi] if roi and coordinate_transformation_mode is Coordinates.TF_CROP_AND_RESIZE else []
     op = ops.Resize(
-        axes or _all_axes(b, x, target),
-        mode,
-        coordinate_transformation_mode,
-        nearest_mode,
-        keep_aspect_ratio_policy,
-        antialias,
-        cubic_coeff_a,
-        exclude_outside,
-        extrapolation_value,
+        axes=axes or _all_axes(b, x, target),
+        interpolation=mode,
+        coordinates=coordinate_transformation_mode,
+        nearest=nearest_mode,
+        aspect=keep_aspect_ratio_policy,
+        antialias=antialias,
+        cubic_coefficient=cubic_coeff_a,
+        exclude_outside=exclude_outside,
+        outside_value=extrapolation_value,
     )
     return b.apply(op, x, target, *region)
 
@@ -59,13 +59,19 @@ def resize(
 @imports("Resize", since=10)
 @imports("Upsample", since=9)
 def resize_from_the_corner(b: Builder, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
-    axes, interpolation = _all_axes(b, x, scales), choose("mode", mode, _MODES)
-    growing, shrinking = (
-        ops.Resize(axes, interpolation, Coordinates.ASYMMETRIC, way) for way in (Nearest.FLOOR, Nearest.CEIL)
-    )
-    if interpolation is not Interpolation.NEAREST or (scales.is_constant and min(scales.tensor.contents or [1]) >= 1):
+    axes = _all_axes(b, x, scales)
+    interpolation = choose("mode", mode, _MODES)
+    growing = ops.Resize(axes, interpolation, Coordinates.ASYMMETRIC, Nearest.FLOOR)
+    if interpolation is not Interpolation.NEAREST or _never_shrinks(scales):
         return b.apply(growing, x, scales)
-    return b.apply(growing, b.apply(shrinking, x, b.apply(Binary.MIN, scales, 1)), b.apply(Binary.MAX, scales, 1))
+    # The nearest cell is found by rounding up on an axis that shrinks, and down on one that grows.
+    shrinking = ops.Resize(axes, interpolation, Coordinates.ASYMMETRIC, Nearest.CEIL)
+    shrunk = b.apply(shrinking, x, b.apply(Binary.MIN, scales, 1))
+    return b.apply(growing, shrunk, b.apply(Binary.MAX, scales, 1))
+
+
+def _never_shrinks(scales: Value) -> bool:
+    return scales.is_constant and min(scales.tensor.contents or [1]) >= 1
 
 
 @imports("Upsample", since=7)
@@ -79,8 +85,12 @@ def upsample_picture(b: Builder, x: Value, *, height_scale: float, width_scale: 
 
 
 def _all_axes(b: Builder, x: Value, target: Value) -> Ints:
-    count = target.shape[0] if x.shape is None and target.shape else None
-    return tuple(range(count if isinstance(count, int) and count < 64 else b.rank(x)))
+    """If the input's rank is unknown, the number of sizes or scales tells it."""
+    if x.shape is None and target.shape:
+        count = target.shape[0]
+        if isinstance(count, int) and count < MAX_CONTENTS:
+            return tuple(range(count))
+    return tuple(range(b.rank(x)))
 
 
 @imports("GridSample", since=16)
@@ -93,7 +103,8 @@ def grid_sample(
     mode: str = "linear",
     padding_mode: Border = Border.ZEROS,
 ) -> Value:
-    return b.apply(ops.GridSample(choose("mode", mode, _MODES), padding_mode, align_corners), x, grid)
+    op = ops.GridSample(choose("mode", mode, _MODES), padding_mode, align_corners)
+    return b.apply(op, x, grid)
 
 
 @imports("DeformConv", since=19, in_float32=True)
@@ -113,92 +124,46 @@ def deformable_conv(
     strides: Ints = (),
 ) -> Value:
     """Samples each tap's cells with GridSample, then mixes them with a pointwise convolution."""
-    window = conv_window(b, weights, "", kernel_shape, strides, dilations, pads or (0,) * 2 * (b.rank(x) - 2))
+    pads = pads or (0, 0) * (b.rank(x) - 2)
+    attributes = ConvAttributes(kernel_shape=kernel_shape, strides=strides, dilations=dilations, pads=pads)
+    window = attributes.window(weights)
     if window.rank != 2 or offset_group < 1:
         raise UnsupportedError("it needs 2 spatial axes and an offset_group of at least 1")
-    batch, outputs = compose.size(b, x, 0), b.apply(ops.Shape(2), offsets)
+    batch = compose.size(b, x, 0)
+    outputs = b.apply(ops.Shape(2), offsets)
     offsets = compose.reshape(b, offsets, -1, *window.kernel, 2, outputs)
-    positions = []
-    for axis in (1, 0):
-        taps = compose.affine(b, compose.positions(b, compose.joined(b, window.kernel[axis])), window.dilations[axis])
-        starts = compose.positions(b, compose.size(b, offsets, 4 + axis))
-        starts = compose.affine(b, starts, window.strides[axis], -window.filled_pads[axis][0])
-        cells = b.add(compose.along(b, taps, 1 + axis, 5), compose.along(b, starts, 3 + axis, 5))
-        cells = b.add(b.cast(b.apply(ops.Gather(3), offsets, axis), FLOAT64), b.cast(cells, FLOAT64))
-        unit = b.sub(b.div(compose.affine(b, cells, 2, 1), b.cast(compose.size(b, x, 2 + axis), FLOAT64)), 1)
-        positions.append(compose.unsqueeze(b, b.apply(ops.Flatten(1, 4), unit), 3))
-    planes = compose.reshape(b, x, b.mul(batch, offset_group), -1, b.apply(ops.Shape(2), x))
-    sampled = b.apply(ops.GridSample(Interpolation.LINEAR), planes, b.apply(ops.Concat(3), *positions))
+    # A grid lists x before y.
+    coordinates = [_deformed_coordinates(b, x, offsets, window, axis) for axis in (1, 0)]
+    plane_count = b.mul(batch, offset_group)
+    planes = compose.reshape(b, x, plane_count, -1, b.apply(ops.Shape(2), x))
+    grid = b.apply(ops.Concat(3), *coordinates)
+    sampled = b.apply(ops.GridSample(Interpolation.LINEAR), planes, grid)
     if mask:
-        sampled = b.mul(sampled, compose.reshape(b, mask, -1, 1, b.apply(ops.Shape(2), sampled)))
-    matrix = compose.unsqueeze(b, b.apply(ops.Flatten(1), weights), 2, 3)
-    pointwise = ops.Conv(conv_window(b, matrix, "", (1, 1), (), (), ()), group)
-    return b.apply(pointwise, compose.reshape(b, sampled, batch, -1, outputs), matrix, *filter(None, [bias]))
+        sizes = b.apply(ops.Shape(2), sampled)
+        sampled = b.mul(sampled, compose.reshape(b, mask, -1, 1, sizes))
+    matrix = b.apply(ops.Flatten(1), weights)
+    matrix = compose.unsqueeze(b, matrix, 2, 3)
+    sampled = compose.reshape(b, sampled, batch, -1, outputs)
+    pointwise = ConvAttributes(kernel_shape=(1, 1), group=group)
+    return conv(b, sampled, matrix, bias, attributes=pointwise)
 
 
-@imports("RoiAlign", since=16)
-def roi_align(
-    b: Builder,
-    x: Value,
-    regions: Value,
-    owners: Value,
-    *,
-    coordinate_transformation_mode: str = "half_pixel",
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Value:
-    shifts = {"half_pixel": True, "output_half_pixel": False}
-    half_pixel = choose("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
-    maximum = choose("mode", mode, {"avg": False, "max": True})
-    return b.apply(
-        ops.RoiAlign((output_height, output_width), spatial_scale, sampling_ratio, half_pixel, maximum),
-        x,
-        regions,
-        owners,
-    )
+def _deformed_coordinates(b: Builder, x: Value, offsets: Value, window: Window, axis: int) -> Value:
+    """Where each tap reads on one spatial axis, from -1 to 1.
 
-
-@imports("RoiAlign", since=10)
-def roi_align_without_shift(
-    b: Builder,
-    x: Value,
-    regions: Value,
-    owners: Value,
-    *,
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Value:
-    maximum = choose("mode", mode, {"avg": False, "max": True})
-    return b.apply(
-        ops.RoiAlign((output_height, output_width), spatial_scale, sampling_ratio, False, maximum), x, regions, owners
-    )
-
-
-@imports("MaxRoiPool")
-def max_roi_pool(b: Builder, x: Value, regions: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
-    if len(pooled_shape) != 2:
-        raise ModelError(f"pooled_shape {list(pooled_shape)} must be a height and a width")
-    return b.apply(ops.RoiPool((pooled_shape[0], pooled_shape[1]), spatial_scale), x, regions)
-
-
-@imports("NonMaxSuppression", since=10)
-def non_max_suppression(
-    b: Builder,
-    boxes: Value,
-    scores: Value,
-    most: Value | None = None,
-    overlap: Value | None = None,
-    least_score: Value | None = None,
-    *,
-    center_point_box: bool = False,
-) -> Value:
-    given = most or b.constant(0), overlap or b.constant(0, FLOAT32), least_score or b.constant(-math.inf, FLOAT32)
-    return b.apply(
-        ops.NonMaxSuppression(center_point_box), boxes, scores, *(compose.scalar(b, limit) for limit in given)
-    )
+    `offsets` has the axes (plane, tap's row, tap's column, y or x, output's row, output's column).
+    """
+    taps = compose.positions(b, compose.joined(b, window.kernel[axis]))
+    taps = compose.affine(b, taps, window.dilations[axis])
+    before, _ = window.filled_pads[axis]
+    starts = indices_of(b, offsets, 4 + axis)
+    starts = compose.affine(b, starts, window.strides[axis], -before)
+    taps = compose.along(b, taps, 1 + axis, rank=5)
+    starts = compose.along(b, starts, 3 + axis, rank=5)
+    regular = b.add(taps, starts)
+    moves = b.apply(ops.Gather(3), offsets, axis)
+    cells = b.add(b.cast(moves, FLOAT64), b.cast(regular, FLOAT64))
+    doubled_centres = compose.affine(b, cells, 2, 1)
+    size = b.cast(compose.size(b, x, 2 + axis), FLOAT64)
+    unit = b.sub(b.div(doubled_centres, size), 1)
+    return compose.unsqueeze(b, b.apply(ops.Flatten(1, 4), unit), 3)
