@@ -16,6 +16,18 @@ SUFFIXES = {
     ".armnn": "armnn",
     ".nncc": "nncc",
 }
+_TEXT_SUFFIXES = (".txt", ".pbtxt", ".pt", ".proto")  # which people also give a prototxt
+_HEAD_BYTES = 4096
+_FLATBUFFER_MARKS = {b"TFL3": "tflite", b"ARMN": "armnn"}
+
+# The tags with which a protobuf file starts: Caffe's name, layer or layers, and ONNX's ir_version.
+_CAFFEMODEL_STARTS = (b"\x0a", b"\xa2\x06", b"\x12")
+_ONNX_START = b"\x08"
+
+_CONTROL_CHARACTER = r"[\0-\x08\x0e-\x1f]"
+_IR_START = r'(\s|#.*\n)*(pinned\s+)?%[\w"]'
+_PROTOTXT_LINE = r"(?m)^\s*(layers?\s*:?\s*[{<]|input\s*:|name\s*:)"
+
 _UNPACK = "unpack it and give the model inside"
 _CHECKPOINT = "a PyTorch checkpoint or another pickle, which nncc never opens; export the model with torch.onnx.export"
 _IMPOSTORS = {
@@ -33,13 +45,36 @@ _IMPOSTORS = {
 
 def recognize(path: Path, otherwise: str = "") -> str:
     """The format's name. Contents count before the suffix, where they tell."""
-    head = read_bytes(path, 4096)
+    head = read_bytes(path, _HEAD_BYTES)
     if not head and otherwise:
         return otherwise  # the weights of a net that has none
     if not head:
         raise ModelError(f"{path}: the file is empty; download or export it again")
-    if head[4:8] in (b"TFL3", b"ARMN"):
-        return "tflite" if head[4:8] == b"TFL3" else "armnn"
+    if marked := _marked_format(path, head):
+        return marked
+    text = decode(head)
+    is_text = not re.search(_CONTROL_CHARACTER, text)
+    if is_text and re.match(_IR_START, text):
+        return "text"
+    if is_text and re.search(_PROTOTXT_LINE, text):
+        return "caffe"
+    suffix = path.suffix.lower()
+    by_suffix = SUFFIXES.get(suffix)
+    if by_suffix == "caffe" and not is_text and head.startswith(_CAFFEMODEL_STARTS):
+        return "caffemodel"
+    if by_suffix or otherwise:
+        return by_suffix or otherwise
+    if is_text and suffix in _TEXT_SUFFIXES:
+        return "caffe"
+    if head.startswith(_ONNX_START):
+        return "onnx"
+    raise ModelError(f"{path}: its format is not one that nncc reads ({', '.join(SUFFIXES)})")
+
+
+def _marked_format(path: Path, head: bytes) -> str | None:
+    """The format that the first bytes name, if they do. Refuses a file that they show to be no model."""
+    if format := _FLATBUFFER_MARKS.get(head[4:8]):
+        return format
     if head.startswith(b"FFMPEGDNNNATIVE"):
         return "ffmpeg"
     if head.startswith(b"PK\x03\x04"):
@@ -47,22 +82,7 @@ def recognize(path: Path, otherwise: str = "") -> str:
     for pattern, description in _IMPOSTORS.items():
         if re.match(pattern, head):
             raise ModelError(f"{path}: this is {description}")
-    text = decode(head)
-    is_text = not re.search(r"[\0-\x08\x0e-\x1f]", text)
-    if is_text and re.match(r'(\s|#.*\n)*(pinned\s+)?%[\w"]', text):
-        return "text"
-    if is_text and re.search(r"(?m)^\s*(layers?\s*:?\s*[{<]|input\s*:|name\s*:)", text):
-        return "caffe"
-    by_suffix = SUFFIXES.get(path.suffix.lower())
-    if by_suffix == "caffe" and not is_text and head.startswith((b"\x0a", b"\xa2\x06", b"\x12")):
-        return "caffemodel"
-    if by_suffix or otherwise:
-        return by_suffix or otherwise
-    if is_text and path.suffix.lower() in (".txt", ".pbtxt", ".pt", ".proto"):
-        return "caffe"
-    if head[0] == 0x08:
-        return "onnx"
-    raise ModelError(f"{path}: its format is not one that nncc reads ({', '.join(SUFFIXES)})")
+    return None
 
 
 def _zip_format(path: Path) -> str:

@@ -4,8 +4,21 @@ from collections.abc import Iterator
 
 from nncc.errors import ModelError
 
-VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+VARINT = 0
+FIXED64 = 1
+BYTES = 2
+FIXED32 = 5
 _WIDTHS = {FIXED64: 8, FIXED32: 4}
+
+# A tag holds the field's number above its wire type.
+_TYPE_BITS = 3
+_TYPE_MASK = 0b111
+
+# A varint has seven bits in each byte, the lowest first. The eighth says that more follow.
+_DIGIT_BITS = 7
+_DIGIT_MASK = 0x7F
+_MORE = 0x80
+_LONGEST_VARINT = 10
 
 
 def fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
@@ -13,21 +26,26 @@ def fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
     position = 0
     while position < len(data):
         tag, start = varint(data, position)
-        wire = tag & 7
+        number = tag >> _TYPE_BITS
+        wire = tag & _TYPE_MASK
         if wire == VARINT:
             position = varint(data, start)[1]
         elif wire == BYTES:
             length, start = varint(data, start)
             position = start + length
+        elif wire in _WIDTHS:
+            position = start + _WIDTHS[wire]
         else:
-            position = start + _WIDTHS.get(wire, len(data))
-        if position > len(data) or tag < 8:
             raise damaged()
-        yield tag >> 3, wire, data[start:position]
+        if position > len(data) or number == 0:
+            raise damaged()
+        yield number, wire, data[start:position]
 
 
 def encoded(number: int, wire: int, body: bytes | memoryview) -> bytes:
-    return _varint_bytes(number << 3 | wire) + (_varint_bytes(len(body)) if wire == BYTES else b"") + body
+    tag = _varint_bytes(number << _TYPE_BITS | wire)
+    length = _varint_bytes(len(body)) if wire == BYTES else b""
+    return tag + length + body
 
 
 def varints(data: memoryview) -> Iterator[int]:
@@ -40,9 +58,9 @@ def varints(data: memoryview) -> Iterator[int]:
 def varint(data: memoryview, start: int) -> tuple[int, int]:
     """The number at `start`, and where it ends."""
     number = 0
-    for count, byte in enumerate(data[start : start + 10]):
-        number |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
+    for count, byte in enumerate(data[start : start + _LONGEST_VARINT]):
+        number |= (byte & _DIGIT_MASK) << (_DIGIT_BITS * count)
+        if byte < _MORE:
             return number, start + count + 1
     raise damaged()
 
@@ -52,7 +70,9 @@ def damaged() -> ModelError:
 
 
 def _varint_bytes(number: int) -> bytes:
-    if number < 0x80:
-        return bytes([number])
-    digits = [number >> shift & 0x7F | 0x80 for shift in range(0, max(number.bit_length(), 1), 7)]
-    return bytes([*digits[:-1], digits[-1] & 0x7F])
+    digits = []
+    while number >= _MORE:
+        digits.append((number & _DIGIT_MASK) | _MORE)
+        number >>= _DIGIT_BITS
+    digits.append(number)
+    return bytes(digits)

@@ -14,6 +14,7 @@ from nncc.ir.graph import Origin, Value
 from nncc.ir.types import OptionalType, SequenceType, Type
 
 NEWEST_OPSET = 29
+_IGNORED_ATTRIBUTE = "consumed_inputs"  # an old hint about memory
 
 Opsets: TypeAlias = Mapping[str, int]
 
@@ -27,7 +28,8 @@ def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
 
 
 def origin_of(node: NodeProto) -> Origin:
-    return Origin(text(node.name or next(filter(None, node.output), "")), text(node.op_type))
+    name = node.name or next(filter(None, node.output), "")
+    return Origin(text(name), text(node.op_type))
 
 
 def is_defined_as_function(schema: Any) -> bool:
@@ -36,9 +38,13 @@ def is_defined_as_function(schema: Any) -> bool:
 
 class Library:
     def __init__(self, model: ModelProto, tensors: Tensors) -> None:
-        self.tensors, self.opsets = tensors, opsets_of(model) or {"": 1}
-        self._model, self._imported = model, 0
-        self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
+        self.tensors = tensors
+        self.opsets = opsets_of(model) or {"": 1}
+        self._model = model
+        self._imported = 0
+        self._functions: dict[tuple[str, str, str], FunctionProto] = {}
+        for function in model.functions:
+            self._functions[domain_of(function), function.name, function.overload] = function
 
     def count_node(self) -> None:
         """Functions that call functions can multiply a small file into any number of nodes."""
@@ -49,7 +55,9 @@ class Library:
         refuse_layers(self._problems(self._model.graph.node, self.opsets, set(), 0))
 
     def local_function(self, node: NodeProto) -> FunctionProto | None:
-        return self._functions.get((domain_of(node), node.op_type, node.overload)) if self._functions else None
+        if not self._functions:
+            return None
+        return self._functions.get((domain_of(node), node.op_type, node.overload))
 
     def standard_function(
         self, node: NodeProto, opset: int, inputs: Sequence[Value | None]
@@ -58,17 +66,9 @@ class Library:
         schema: Any = _schema(node, opset)
         if schema is None or not is_defined_as_function(schema):
             raise UnsupportedError(f"the operator {quoted(text(node.op_type))} is not supported")
-        generic = not schema.has_context_dependent_function
-        versions = schema.function_opset_versions if generic else schema.context_dependent_function_opset_versions
-        version = max((version for version in versions if version <= opset), default=min(versions))
-        types = [(onnx.TypeProto() if v is None else type_proto(v.type)).SerializeToString() for v in inputs]
         try:
             _verify(node, opset)
-            body = (
-                schema.get_function_with_opset_version(version)
-                if generic
-                else schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
-            )
+            body = _definition(schema, node, opset, inputs)
         except (onnx.checker.ValidationError, ValueError, RuntimeError, IndexError) as error:
             raise ModelError(str(error).partition("\n")[0]) from None
         if not body:
@@ -85,11 +85,13 @@ class Library:
                 if attribute.type == AttributeProto.GRAPH:
                     yield from self._problems(attribute.g.node, opsets, seen, depth + 1)
             function = self.local_function(node)
-            if function is None and (reason := _why_unsupported(node, opsets)):
-                yield origin_of(node), reason
-            elif function is not None and id(function) not in seen:
+            if function is None:
+                if reason := _why_unsupported(node, opsets):
+                    yield origin_of(node), reason
+            elif id(function) not in seen:
                 seen.add(id(function))
-                yield from self._problems(function.node, {**opsets, **opsets_of(function)}, seen, depth + 1)
+                inner_opsets = {**opsets, **opsets_of(function)}
+                yield from self._problems(function.node, inner_opsets, seen, depth + 1)
 
 
 def _why_unsupported(node: NodeProto, opsets: Opsets) -> str | None:
@@ -97,11 +99,10 @@ def _why_unsupported(node: NodeProto, opsets: Opsets) -> str | None:
         return f"operators of the domain {quoted(domain)} are not supported; export the model with standard ones"
     opset = opsets.get("", 0)
     if not 1 <= opset <= NEWEST_OPSET:
-        raise UnsupportedError(
-            f"it uses opset {opset}, but nncc knows opsets 1 to {NEWEST_OPSET}; export it for one of them"
-        )
+        advice = "export it for one of them"
+        raise UnsupportedError(f"it uses opset {opset}, but nncc knows opsets 1 to {NEWEST_OPSET}; {advice}")
     if importer := importer_for(text(node.op_type), opset):
-        known = [*importer.attributes, "consumed_inputs"]  # an old hint about memory
+        known = [*importer.attributes, _IGNORED_ATTRIBUTE]
     elif (schema := _schema(node, opset)) is None:
         hint = "" if node.op_type in OPERATORS else suggestion(text(node.op_type), OPERATORS)
         return f"opset {opset} has no such operator{hint}"
@@ -109,20 +110,42 @@ def _why_unsupported(node: NodeProto, opsets: Opsets) -> str | None:
         known = list(schema.attributes)
     else:
         return "this operator is not supported"
-    unknown = [quoted(text(attribute.name)) for attribute in node.attribute if attribute.name not in known]
-    return f"opset {opset} gives it no attribute {', '.join(unknown)} that nncc can honour" if unknown else None
+    unknown = [attribute.name for attribute in node.attribute if attribute.name not in known]
+    if not unknown:
+        return None
+    listed = ", ".join(quoted(text(name)) for name in unknown)
+    return f"opset {opset} gives it no attribute {listed} that nncc can honour"
 
 
 def _schema(node: NodeProto, opset: int) -> Any:
     name = text(node.op_type)
-    return onnx.defs.get_schema(name, opset) if name.isascii() and onnx.defs.has(name, opset) else None
+    is_known = name.isascii() and onnx.defs.has(name, opset)
+    return onnx.defs.get_schema(name, opset) if is_known else None
+
+
+def _definition(schema: Any, node: NodeProto, opset: int, inputs: Sequence[Value | None]) -> Any:
+    """The serialised function, which may depend on the node's attributes and on the types of its inputs."""
+    if not schema.has_context_dependent_function:
+        version = _nearest_version(schema.function_opset_versions, opset)
+        return schema.get_function_with_opset_version(version)
+    version = _nearest_version(schema.context_dependent_function_opset_versions, opset)
+    protos = [type_proto(value.type) if value else onnx.TypeProto() for value in inputs]
+    types = [proto.SerializeToString() for proto in protos]
+    return schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+
+
+def _nearest_version(versions: Sequence[int], opset: int) -> int:
+    """The newest that is not above the opset, or else the oldest."""
+    reached = [version for version in versions if version <= opset]
+    return max(reached, default=min(versions))
 
 
 def _verify(node: NodeProto, opset: int) -> None:
     """The code that builds a definition trusts its node. It cannot check subgraphs, which read outer names."""
     if all(attribute.type != AttributeProto.GRAPH for attribute in node.attribute):
         context = onnx.checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset, "ai.onnx": opset}
+        context.ir_version = onnx.IR_VERSION
+        context.opset_imports = {"": opset, "ai.onnx": opset}
         onnx.checker.check_node(node, context)
 
 
@@ -131,5 +154,7 @@ def type_proto(type: Type) -> onnx.TypeProto:
         return onnx.helper.make_sequence_type_proto(type_proto(type.element))
     if isinstance(type, OptionalType):
         return onnx.helper.make_optional_type_proto(type_proto(type.element))
-    dims = None if type.shape is None else [dim if isinstance(dim, int) else None for dim in type.shape]
+    dims = None
+    if type.shape is not None:
+        dims = [dim if isinstance(dim, int) else None for dim in type.shape]
     return onnx.helper.make_tensor_type_proto(ELEMENT_CODES[type.dtype], dims)

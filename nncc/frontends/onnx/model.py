@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from nncc.errors import ModelError, located, quoted
 from nncc.files import read_range
@@ -15,8 +15,15 @@ from nncc.frontends.onnx.tensors import Tensors, text, type_of
 from nncc.interpreter import fold
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph
+from nncc.ir.types import Type
 
-_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+# The numbers of the fields that lead from a model to the bytes of a weight.
+_GRAPH = 7
+_INITIALIZER = 5
+_RAW_DATA = 9
+
+_LARGE_BYTES = 1 << 16
+"""A message up to this size is left whole to the protobuf library, which copies it."""
 
 
 def load(source: Path | ModelProto, *, input_shapes: InputShapes | None = None) -> Graph:
@@ -27,19 +34,27 @@ def load(source: Path | ModelProto, *, input_shapes: InputShapes | None = None) 
             raise ModelError("it holds no graph, so it is not a whole ONNX model")
         library = Library(model, Tensors(path, held_back))
         library.check_support()
-        b, constants, declared = Builder(fold, defined_names(model.graph)), initializer_names(model.graph), {}
-        for value in model.graph.input:
-            if (name := text(value.name)) not in constants:
-                with located(f"input {quoted(name)}"):
-                    if not name or name in declared:
-                        raise ModelError("its name is empty or declared twice")
-                    declared[name] = type_of(value.type, name)
-        scope = Scope(b, library, library.opsets, declare_inputs(b, declared, input_shapes))
-        outputs = scope.run_graph(model.graph)
-        return b.finish(
-            {text(value.name): output for value, output in zip(model.graph.output, outputs, strict=True)},
-            str(path or ""),
-        )
+        b = Builder(fold, defined_names(model.graph))
+        inputs = declare_inputs(b, _declared_inputs(model.graph), input_shapes)
+        results = Scope(b, library, library.opsets, inputs).run_graph(model.graph)
+        names = [text(value.name) for value in model.graph.output]
+        outputs = dict(zip(names, results, strict=True))
+        return b.finish(outputs, str(path or ""))
+
+
+def _declared_inputs(graph: GraphProto) -> dict[str, Type]:
+    """Older files list their initializers among the inputs too. Those count as constants."""
+    constants = initializer_names(graph)
+    declared = {}
+    for value in graph.input:
+        name = text(value.name)
+        if name in constants:
+            continue
+        with located(f"input {quoted(name)}"):
+            if not name or name in declared:
+                raise ModelError("its name is empty or declared twice")
+            declared[name] = type_of(value.type, name)
+    return declared
 
 
 def _read(path: Path) -> tuple[ModelProto, dict[int, memoryview]]:
@@ -56,15 +71,14 @@ def _read(path: Path) -> tuple[ModelProto, dict[int, memoryview]]:
             elif number == _RAW_DATA:
                 held_back[count - 1] = body
             else:
-                count += number == _INITIALIZER
-                parts.append(wire.encoded(number, kind, slimmed(body, route[1:]) if _is_worth_it(body) else body))
+                if number == _INITIALIZER:
+                    count += 1
+                kept = slimmed(body, route[1:]) if len(body) > _LARGE_BYTES else body
+                parts.append(wire.encoded(number, kind, kept))
         return b"".join(parts)
 
     try:
-        return ModelProto.FromString(slimmed(read_range(path), (_GRAPH, _INITIALIZER, _RAW_DATA))), held_back
+        slim = slimmed(read_range(path), (_GRAPH, _INITIALIZER, _RAW_DATA))
+        return ModelProto.FromString(slim), held_back
     except (DecodeError, UnicodeDecodeError):
         raise wire.damaged() from None
-
-
-def _is_worth_it(message: memoryview) -> bool:
-    return len(message) > 1 << 16

@@ -14,10 +14,32 @@ from nncc.frontends.inputs import free_size
 from nncc.ir.dims import Dim, Symbol, describe
 from nncc.ir.types import DTYPES, Array, DType, OptionalType, SequenceType, TensorType, Type
 
-_NAMES = {1: "f32", 2: "u8", 3: "i8", 4: "u16", 5: "i16", 6: "i32", 7: "i64", 9: "bool", 10: "f16", 11: "f64"}
-ELEMENT_TYPES = {code: DTYPES[name] for code, name in (_NAMES | {12: "u32", 13: "u64", 16: "bf16"}).items()}
+ELEMENT_TYPES: dict[int, DType] = {
+    TensorProto.FLOAT: DTYPES["f32"],
+    TensorProto.UINT8: DTYPES["u8"],
+    TensorProto.INT8: DTYPES["i8"],
+    TensorProto.UINT16: DTYPES["u16"],
+    TensorProto.INT16: DTYPES["i16"],
+    TensorProto.INT32: DTYPES["i32"],
+    TensorProto.INT64: DTYPES["i64"],
+    TensorProto.BOOL: DTYPES["bool"],
+    TensorProto.FLOAT16: DTYPES["f16"],
+    TensorProto.DOUBLE: DTYPES["f64"],
+    TensorProto.UINT32: DTYPES["u32"],
+    TensorProto.UINT64: DTYPES["u64"],
+    TensorProto.BFLOAT16: DTYPES["bf16"],
+}
 ELEMENT_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
-_LISTS = {1: "float_data", 7: "int64_data", 11: "double_data", 12: "uint64_data", 13: "uint64_data"}
+
+# The field that lists a tensor's numbers if it has no raw bytes. All other types use int32_data.
+_LISTS: dict[int, str] = {
+    TensorProto.FLOAT: "float_data",
+    TensorProto.INT64: "int64_data",
+    TensorProto.DOUBLE: "double_data",
+    TensorProto.UINT32: "uint64_data",
+    TensorProto.UINT64: "uint64_data",
+}
+_NAMELESS_SIZES = ("", "?", "-1", "0")
 
 
 def text(field: str | bytes) -> str:
@@ -33,33 +55,45 @@ def dtype_of(code: int) -> DType:
 
 
 def type_of(proto: TypeProto, name: str, allowed: tuple[str, ...] = ("sequence_type", "optional_type")) -> Type:
+    """A container of an `allowed` kind may hold those before it in the list."""
     kind = proto.WhichOneof("value")
     if kind == "tensor_type":
-        dims = enumerate(proto.tensor_type.shape.dim)
-        shape = tuple(_dim(dim, name, axis) for axis, dim in dims) if proto.tensor_type.HasField("shape") else None
-        return TensorType(dtype_of(proto.tensor_type.elem_type), shape)
+        return _tensor_type(proto.tensor_type, name)
     if kind not in allowed:
         raise UnsupportedError(f"{quoted(name)} has {kind or 'no type'}, which is not supported here")
-    element: Any = type_of(getattr(proto, kind).elem_type, name, allowed[: allowed.index(kind)])
+    allowed_inside = allowed[: allowed.index(kind)]
+    element: Any = type_of(getattr(proto, kind).elem_type, name, allowed_inside)
     return SequenceType(element) if kind == "sequence_type" else OptionalType(element)
+
+
+def _tensor_type(proto: TypeProto.Tensor, name: str) -> TensorType:
+    dtype = dtype_of(proto.elem_type)
+    if not proto.HasField("shape"):
+        return TensorType(dtype, None)
+    shape = [_dim(dim, name, axis) for axis, dim in enumerate(proto.shape.dim)]
+    return TensorType(dtype, tuple(shape))
 
 
 def _dim(dim: Any, name: str, axis: int) -> Dim:
     if dim.dim_value > 0:
         return int(dim.dim_value)
-    return free_size(name, axis) if dim.dim_param in ("", "?", "-1", "0") else Symbol(text(dim.dim_param))
+    if dim.dim_param in _NAMELESS_SIZES:
+        return free_size(name, axis)
+    return Symbol(text(dim.dim_param))
 
 
 class Tensors:
     """Reads the tensors of one model. `held_back` has the raw bytes of its large initializers, by position."""
 
     def __init__(self, model: Path | None, held_back: dict[int, memoryview]) -> None:
-        self._folder, self._held_back = model and model.parent, held_back
+        self._folder = model.parent if model else None
+        self._held_back = held_back
         # Download caches link a model and its data into one store, so the model's real folder counts as well.
         self._roots = [model.parent.resolve(), model.resolve().parent] if model else []
 
     def array(self, tensor: TensorProto, position: int | None = None) -> Array:
-        label, shape = f"tensor {quoted(text(tensor.name))}", tuple(tensor.dims)
+        label = f"tensor {quoted(text(tensor.name))}"
+        shape = tuple(tensor.dims)
         type = _checked(TensorType(dtype_of(tensor.data_type), shape), label)
         raw: bytes | memoryview
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -73,29 +107,32 @@ class Tensors:
         return np.frombuffer(raw, type.dtype).reshape(shape)
 
     def dense(self, sparse: SparseTensorProto) -> Array:
-        values, indices = self.array(sparse.values), self.array(sparse.indices)
+        values = self.array(sparse.values)
+        indices = self.array(sparse.indices)
         label = f"sparse tensor {quoted(text(sparse.values.name))}"
         type = _checked(TensorType(values.dtype, tuple(sparse.dims)), label)
         result = np.zeros(type.sizes, type.dtype)
         try:
-            flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), type.sizes)
-            result.reshape(math.prod(type.sizes))[flat] = values
+            if indices.ndim != 1:
+                indices = np.ravel_multi_index(tuple(indices.T), type.sizes)
+            result.reshape(math.prod(type.sizes))[indices] = values
         except (ValueError, IndexError, TypeError):
             raise ModelError(f"the indices of {label} do not fit its shape {describe(type.shape)}") from None
         return result
 
     def _external(self, tensor: TensorProto, label: str, length: int) -> memoryview:
         entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
-        location, offset = entries.get("location", ""), entries.get("offset") or "0"
+        location = entries.get("location", "")
+        offset = entries.get("offset") or "0"
+        stated_length = entries.get("length", str(length))
+        stored = f"{label} is stored in {quoted(location)}"
         if self._folder is None:
-            raise ModelError(
-                f"{label} is stored in {quoted(location)}; load the model by its path, so that it is found"
-            )
-        if "\0" in location or not offset.isdecimal() or entries.get("length", str(length)) != str(length):
+            raise ModelError(f"{stored}; load the model by its path, so that it is found")
+        if "\0" in location or not offset.isdecimal() or stated_length != str(length):
             raise ModelError(f"{label} needs {length} bytes, which its place in {quoted(location)} does not fit")
         path = Path(os.path.realpath(self._folder / location))
         if not any(path.is_relative_to(folder) for folder in self._roots):
-            raise ModelError(f"{label} is stored in {quoted(location)}, outside the model's folder; move it inside")
+            raise ModelError(f"{stored}, outside the model's folder; move it inside")
         return read_range(path, int(offset), length)
 
 

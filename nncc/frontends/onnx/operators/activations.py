@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from nncc.frontends.onnx.operators.registry import choose, imports
+from nncc.frontends.shapes import indices_of, lined_up, reshaped_like
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
@@ -22,7 +23,9 @@ def prelu(b: Builder, x: Value, slope: Value) -> Value:
 
 @imports("PRelu")
 def prelu_by_channel(b: Builder, x: Value, slope: Value) -> Value:
-    return prelu(b, x, compose.along(b, slope, 1, b.rank(x)) if slope.tensor.rank == 1 else slope)
+    if slope.tensor.rank == 1:
+        slope = compose.along(b, slope, 1, b.rank(x))
+    return prelu(b, x, slope)
 
 
 @imports("Elu", in_float32=True)
@@ -42,8 +45,10 @@ def selu_with_short_constants(b: Builder, x: Value, *, alpha: float = 1.6732, ga
 
 @imports("Celu", since=12, in_float32=True)
 def celu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    negative = b.mul(b.apply(Unary.EXPM1, b.div(x, alpha)), alpha)
-    return b.add(b.apply(Unary.RELU, x), b.apply(Binary.MIN, negative, 0))
+    curve = b.apply(Unary.EXPM1, b.div(x, alpha))
+    curve = b.mul(curve, alpha)
+    positive = b.apply(Unary.RELU, x)
+    return b.add(positive, b.apply(Binary.MIN, curve, 0))
 
 
 @imports("HardSigmoid", in_float32=True)
@@ -73,7 +78,8 @@ def mish(b: Builder, x: Value) -> Value:
 
 @imports("Gelu", since=20, in_float32=True)
 def gelu(b: Builder, x: Value, *, approximate: str = "none") -> Value:
-    return compose.gelu(b, x, approximate=choose("approximate", approximate, {"none": False, "tanh": True}))
+    with_tanh = choose("approximate", approximate, {"none": False, "tanh": True})
+    return compose.gelu(b, x, approximate=with_tanh)
 
 
 @imports("ThresholdedRelu")
@@ -108,23 +114,28 @@ def softmax_over_trailing_axes(b: Builder, x: Value, *, axis: int = 1) -> Value:
 
 @imports("LogSoftmax")
 def log_softmax_over_trailing_axes(b: Builder, x: Value, *, axis: int = 1) -> Value:
-    return b.apply(ops.Softmax(trailing_axes(b, x, axis), log=True), x)
+    axes = trailing_axes(b, x, axis)
+    return b.apply(ops.Softmax(axes, log=True), x)
 
 
 @imports("Hardmax", since=13)
 def hardmax(b: Builder, x: Value, *, axis: int = -1) -> Value:
-    places = compose.positions(b, compose.size(b, x, axis))
-    places = compose.along(b, places, normalize_axis(axis, b.rank(x)), b.rank(x))
-    return b.cast(b.apply(Compare.EQUAL, places, b.apply(ops.ArgMax(axis), x)), x.dtype)
+    places = lined_up(b, indices_of(b, x, axis), axis, b.rank(x))
+    best = b.apply(ops.ArgMax(axis), x)
+    return b.cast(b.apply(Compare.EQUAL, places, best), x.dtype)
 
 
 @imports("Hardmax")
 def hardmax_over_trailing_axes(b: Builder, x: Value, *, axis: int = 1) -> Value:
-    return b.apply(ops.Reshape(), hardmax(b, b.apply(ops.Flatten(axis), x)), b.apply(ops.Shape(), x))
+    rows = b.apply(ops.Flatten(axis), x)
+    return reshaped_like(b, hardmax(b, rows), x)
 
 
 def trailing_axes(b: Builder, x: Value, axis: int) -> tuple[int, ...]:
-    return tuple(range(axis, 0) if axis < 0 else range(normalize_axis(axis, b.rank(x)), b.rank(x)))
+    if axis < 0:  # the rank need not be known
+        return tuple(range(axis, 0))
+    rank = b.rank(x)
+    return tuple(range(normalize_axis(axis, rank), rank))
 
 
 def _plain(op: Unary) -> Callable[[Builder, Value], Value]:
@@ -136,11 +147,14 @@ def _affine(b: Builder, x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> V
 
 
 def _scaled_tanh(b: Builder, x: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
-    return b.mul(b.apply(Unary.TANH, b.mul(x, beta)), alpha)
+    y = b.apply(Unary.TANH, b.mul(x, beta))
+    return b.mul(y, alpha)
 
 
 RECURRENT_ACTIVATIONS: dict[str, Callable[..., Value]] = {
-    **{op.value: _plain(op) for op in (Unary.RELU, Unary.TANH, Unary.SIGMOID)},
+    "relu": _plain(Unary.RELU),
+    "tanh": _plain(Unary.TANH),
+    "sigmoid": _plain(Unary.SIGMOID),
     "affine": _affine,
     "leakyrelu": leaky_relu,
     "thresholdedrelu": thresholded_relu,

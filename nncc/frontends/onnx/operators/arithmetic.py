@@ -10,20 +10,23 @@ from onnx import TensorProto
 from nncc.errors import UnsupportedError
 from nncc.frontends.onnx.operators.registry import choose, imports
 from nncc.frontends.onnx.tensors import dtype_of
+from nncc.frontends.shapes import lined_up
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.op import Op
 from nncc.ir.ops import Binary, Compare, Unary
-from nncc.ir.types import FLOAT64, kind_of, normalize_axis
+from nncc.ir.types import FLOAT64, kind_of
 
 Pairwise = Callable[[Builder, Value, Value], Value]
 
 
 def _register_unary(name: str, op: Unary) -> None:
     def unary(b: Builder, x: Value) -> Value:
-        on_integers = kind_of(x.dtype) == "i" and op is Unary.ERF
-        return b.cast(b.apply(op, b.cast(x, FLOAT64)), x.dtype) if on_integers else b.apply(op, x)
+        if op is Unary.ERF and kind_of(x.dtype) == "i":
+            y = b.apply(op, b.cast(x, FLOAT64))
+            return b.cast(y, x.dtype)
+        return b.apply(op, x)
 
     imports(name)(unary)
 
@@ -33,7 +36,7 @@ def _register_pairwise(name: str, function: Pairwise) -> None:
         b: Builder, x: Value, y: Value, *, broadcast: bool = False, axis: int | None = None
     ) -> Value:
         if broadcast and axis is not None:
-            y = compose.along(b, y, normalize_axis(axis, b.rank(x)), b.rank(x))
+            y = lined_up(b, y, axis, b.rank(x))
         return function(b, x, y)
 
     imports(name, since=7)(function)
@@ -56,7 +59,9 @@ def _applying(op: Op, *, swapped: bool = False) -> Pairwise:
 
 def power(b: Builder, x: Value, y: Value) -> Value:
     if kind_of(x.dtype) == "i" and kind_of(y.dtype) == "f":
-        return b.cast(b.apply(Binary.POW, b.cast(x, FLOAT64), b.cast(y, FLOAT64)), x.dtype)
+        base = b.cast(x, FLOAT64)
+        exponent = b.cast(y, FLOAT64)
+        return b.cast(b.apply(Binary.POW, base, exponent), x.dtype)
     return b.apply(Binary.POW, x, b.cast(y, x.dtype))
 
 
@@ -91,12 +96,14 @@ def reciprocal(b: Builder, x: Value) -> Value:
 
 @imports("Mod", since=10)
 def mod(b: Builder, x: Value, y: Value, *, fmod: int = 0) -> Value:
-    return b.apply(choose("fmod", fmod, {0: Binary.MOD, 1: Binary.REM}), x, y)
+    op = choose("fmod", fmod, {0: Binary.MOD, 1: Binary.REM})
+    return b.apply(op, x, y)
 
 
 @imports("BitShift", since=11)
 def bit_shift(b: Builder, x: Value, y: Value, *, direction: str) -> Value:
-    return b.apply(choose("direction", direction, {"LEFT": Binary.SHIFT_LEFT, "RIGHT": Binary.SHIFT_RIGHT}), x, y)
+    op = choose("direction", direction, {"LEFT": Binary.SHIFT_LEFT, "RIGHT": Binary.SHIFT_RIGHT})
+    return b.apply(op, x, y)
 
 
 @imports("IsNaN", since=9)
@@ -108,7 +115,11 @@ def is_nan(b: Builder, x: Value) -> Value:
 def is_inf(b: Builder, x: Value, *, detect_negative: bool = True, detect_positive: bool = True) -> Value:
     if detect_negative and detect_positive:
         return b.apply(Compare.EQUAL, b.apply(Unary.ABS, x), math.inf)
-    return b.apply(Compare.EQUAL, x, math.inf if detect_positive else -math.inf if detect_negative else math.nan)
+    if detect_positive:
+        return b.apply(Compare.EQUAL, x, math.inf)
+    if detect_negative:
+        return b.apply(Compare.EQUAL, x, -math.inf)
+    return b.apply(Compare.EQUAL, x, math.nan)  # false everywhere
 
 
 @imports("Where", since=9)
@@ -150,10 +161,15 @@ def gemm(
     broadcast: bool = True,
 ) -> Value:
     y.tensor.shape_of_rank(2, "the second matrix")
-    x = compose.move_axis(b, x, -1, -2) if transA and b.rank(x) > 1 else x
-    y = compose.transpose(b, y, 1, 0) if transB else y
-    product = compose.affine(b, b.apply(ops.MatMul(), x, y), alpha)
-    return product if addend is None or beta == 0 else b.add(product, compose.affine(b, addend, beta))
+    if transA and b.rank(x) > 1:
+        x = compose.move_axis(b, x, -1, -2)
+    if transB:
+        y = compose.transpose(b, y, 1, 0)
+    product = b.apply(ops.MatMul(), x, y)
+    product = compose.affine(b, product, alpha)
+    if addend is None or beta == 0:
+        return product
+    return b.add(product, compose.affine(b, addend, beta))
 
 
 @imports("Det", since=11)

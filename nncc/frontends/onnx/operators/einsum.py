@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from nncc.errors import ModelError, quoted
 from nncc.frontends.onnx.operators.registry import imports
@@ -11,76 +12,106 @@ from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Reduction
 
-Term = tuple[Value, list[str]]
-"""A tensor and a label for each of its axes. The axes of an ellipsis are numbered from the last."""
+_ELLIPSIS = "..."
+_SUBSCRIPTS = re.compile(r"[A-Za-z]*(\.{3})?[A-Za-z]*")
+
+
+class Term(NamedTuple):
+    x: Value
+    labels: list[str]
+    """One for each axis. The axes of an ellipsis are numbered from the last."""
 
 
 @imports("Einsum", since=12, in_float32=True)
 def einsum(b: Builder, first: Value, *others: Value, equation: str) -> Value:
     terms, wanted = _parse(b, equation, (first, *others))
-    terms = [_diagonal(b, term) for term in terms]
-    x, labels = terms[0]
-    for index, term in enumerate(terms[1:], 2):
-        needed = {*wanted, *(label for _, later in terms[index:] for label in later)}
-        x, labels = _contract(b, (x, labels), term, needed)
-    return _arranged(b, (x, labels), wanted)
+    result, *rest = [_diagonal(b, term) for term in terms]
+    while rest:
+        term = rest.pop(0)
+        needed = set(wanted).union(*(later.labels for later in rest))
+        result = _contract(b, result, term, needed)
+    return _arranged(b, result, wanted)
 
 
 def _parse(b: Builder, equation: str, operands: Sequence[Value]) -> tuple[list[Term], list[str]]:
+    """The labelled inputs, and the labels of the result."""
     problem = ModelError(f"the equation {quoted(equation)} does not fit its {len(operands)} inputs")
     left, arrow, right = equation.replace(" ", "").partition("->")
     parts = left.split(",")
-    if len(parts) != len(operands) or not all(re.fullmatch(r"[A-Za-z]*(\.{3})?[A-Za-z]*", p) for p in (*parts, right)):
+    is_well_formed = all(map(_SUBSCRIPTS.fullmatch, [*parts, right]))
+    if len(parts) != len(operands) or not is_well_formed:
         raise problem
-    terms = [(x, _labels(part, b.rank(x) - len(part) + 3)) for x, part in zip(operands, parts, strict=True)]
-    counts = Counter(label for _, labels in terms for label in labels)
-    implicit = "..." + "".join(sorted(label for label, count in counts.items() if count == 1 and label.isalpha()))
-    wanted = _labels(right if arrow else implicit, sum(label.isdigit() for label in counts))
-    if any(len(labels) != b.rank(x) for x, labels in terms) or len(set(wanted) & set(counts)) != len(wanted):
+    terms = []
+    for x, part in zip(operands, parts, strict=True):
+        letters = len(part) - len(_ELLIPSIS)
+        terms.append(Term(x, _labels(part, b.rank(x) - letters)))
+    if any(len(labels) != b.rank(x) for x, labels in terms):
+        raise problem
+    counts = Counter(label for term in terms for label in term.labels)
+    if not arrow:
+        single = [label for label in counts if counts[label] == 1 and label.isalpha()]
+        right = _ELLIPSIS + "".join(sorted(single))
+    wanted = _labels(right, sum(label.isdigit() for label in counts))
+    # Each label of the result must appear once in it, and in some input.
+    if len(counts.keys() & wanted) != len(wanted):
         raise problem
     return terms, wanted
 
 
 def _labels(part: str, ellipsis_rank: int) -> list[str]:
-    before, dots, after = part.partition("...")
-    return [*before, *(map(str, range(ellipsis_rank, 0, -1)) if dots else ()), *after]
+    before, dots, after = part.partition(_ELLIPSIS)
+    numbers = range(ellipsis_rank, 0, -1) if dots else ()
+    return [*before, *map(str, numbers), *after]
 
 
 def _diagonal(b: Builder, term: Term) -> Term:
+    """The term with no label twice."""
     x, labels = term
-    while repeated := next((label for label in labels if labels.count(label) > 1), None):
-        pair = [axis for axis, label in enumerate(labels) if label == repeated][:2]
-        rest = [axis for axis in range(len(labels)) if axis not in pair]
-        stride = b.add(compose.size(b, x, pair[0]), 1)
-        flat = b.apply(ops.Flatten(0, 2), compose.transpose(b, x, *pair, *rest))
-        x, labels = (
-            b.apply(ops.Slice(), flat, [0], [0], [ops.END], stride),
-            [repeated, *(labels[axis] for axis in rest)],
-        )
-    return x, labels
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        first = labels.index(repeated[0])
+        second = labels.index(repeated[0], first + 1)
+        rest = [axis for axis in range(len(labels)) if axis not in (first, second)]
+        # In a flattened n x n matrix, the cells of the diagonal lie n + 1 apart.
+        stride = b.add(compose.size(b, x, first), 1)
+        x = compose.transpose(b, x, first, second, *rest)
+        x = b.apply(ops.Flatten(0, 2), x)
+        x = b.apply(ops.Slice(), x, [0], [0], [ops.END], stride)
+        labels = [labels[axis] for axis in (first, *rest)]
+    return Term(x, labels)
 
 
 def _arranged(b: Builder, term: Term, order: Sequence[str]) -> Value:
     """The axes in this order, after the others have been summed."""
     x, labels = term
     if summed := [axis for axis, label in enumerate(labels) if label not in order]:
-        x, labels = (
-            compose.reduce(b, Reduction.SUM, x, summed, keep=False),
-            [label for label in labels if label in order],
-        )
-    return x if labels == list(order) else compose.transpose(b, x, *map(labels.index, order))
+        x = compose.reduce(b, Reduction.SUM, x, summed, keep=False)
+        labels = [label for label in labels if label in order]
+    if labels == list(order):
+        return x
+    return compose.transpose(b, x, *map(labels.index, order))
 
 
 def _contract(b: Builder, left: Term, right: Term, needed: set[str]) -> Term:
-    shared = [label for label in left[1] if label in right[1]]
-    batch, summed = [label for label in shared if label in needed], [label for label in shared if label not in needed]
-    rows, columns = ([label for label in term[1] if label in needed and label not in shared] for term in (left, right))
-    x, y = _arranged(b, left, batch + rows + summed), _arranged(b, right, batch + summed + columns)
+    """The product of two terms, summed over the labels that are not needed."""
+    shared = [label for label in left.labels if label in right.labels]
+    batch = [label for label in shared if label in needed]
+    summed = [label for label in shared if label not in needed]
+    unshared = needed.difference(shared)
+    rows = [label for label in left.labels if label in unshared]
+    columns = [label for label in right.labels if label in unshared]
+    x = _arranged(b, left, batch + rows + summed)
+    y = _arranged(b, right, batch + summed + columns)
     start = len(batch)
-    sizes = b.apply(ops.Shape(start, start + len(rows)), x), b.apply(ops.Shape(start + len(summed)), y)
-    x, y = (
-        b.apply(ops.Flatten(start + 1), b.apply(ops.Flatten(start, start + len(first)), matrix))
-        for matrix, first in ((x, rows), (y, summed))
-    )
+    row_sizes = b.apply(ops.Shape(start, start + len(rows)), x)
+    column_sizes = b.apply(ops.Shape(start + len(summed)), y)
+    x = _as_matrices(b, x, start, len(rows))
+    y = _as_matrices(b, y, start, len(summed))
     product = b.apply(ops.MatMul(), x, y)
-    return compose.reshape(b, product, b.apply(ops.Shape(0, start), product), *sizes), batch + rows + columns
+    batch_sizes = b.apply(ops.Shape(0, start), product)
+    product = compose.reshape(b, product, batch_sizes, row_sizes, column_sizes)
+    return Term(product, batch + rows + columns)
+
+
+def _as_matrices(b: Builder, x: Value, batch_axes: int, row_axes: int) -> Value:
+    x = b.apply(ops.Flatten(batch_axes, batch_axes + row_axes), x)
+    return b.apply(ops.Flatten(batch_axes + 1), x)

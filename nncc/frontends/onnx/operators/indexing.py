@@ -6,14 +6,21 @@ from functools import partial
 from nncc.errors import ModelError
 from nncc.frontends.onnx.operators.generators import diagonal_numbers
 from nncc.frontends.onnx.operators.registry import choose, imports
+from nncc.frontends.shapes import broadcast_like, indices_of, lined_up
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.op import Op
 from nncc.ir.ops import Binary, Compare, Unary, Update
-from nncc.ir.types import FLOAT64, INT64, kind_of, normalize_axis
+from nncc.ir.types import FLOAT64, INT64, kind_of
 
-_REDUCTIONS = {"none": Update.REPLACE, "add": Update.ADD, "mul": Update.MUL, "max": Update.MAX, "min": Update.MIN}
+_REDUCTIONS = {
+    "none": Update.REPLACE,
+    "add": Update.ADD,
+    "mul": Update.MUL,
+    "max": Update.MAX,
+    "min": Update.MIN,
+}
 
 
 @imports("Gather")
@@ -46,11 +53,22 @@ def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, *, reductio
 
 def _scatter(b: Builder, op: Callable[[Update], Op], reduction: str, x: Value, indices: Value, updates: Value) -> Value:
     if reduction != "mean":
-        return b.apply(op(choose("reduction", reduction, _REDUCTIONS)), x, indices, updates)
-    terms = [b.cast(value, FLOAT64) for value in (x, updates)]
-    ones = [compose.filled(b, value, 1, b.apply(ops.Shape(), value)) for value in terms]
-    means = b.div(*(b.apply(op(Update.ADD), old, indices, new) for old, new in (terms, ones)))
-    return b.cast(means if kind_of(x.dtype) == "f" else b.apply(Unary.FLOOR, means), x.dtype)
+        update = choose("reduction", reduction, _REDUCTIONS)
+        return b.apply(op(update), x, indices, updates)
+    old = b.cast(x, FLOAT64)
+    new = b.cast(updates, FLOAT64)
+    old_ones = _ones_like(b, old)
+    new_ones = _ones_like(b, new)
+    sums = b.apply(op(Update.ADD), old, indices, new)
+    counts = b.apply(op(Update.ADD), old_ones, indices, new_ones)
+    means = b.div(sums, counts)
+    if kind_of(x.dtype) != "f":
+        means = b.apply(Unary.FLOOR, means)
+    return b.cast(means, x.dtype)
+
+
+def _ones_like(b: Builder, x: Value) -> Value:
+    return compose.filled(b, x, 1, b.apply(ops.Shape(), x))
 
 
 @imports("TensorScatter", since=24)
@@ -58,14 +76,13 @@ def tensor_scatter(
     b: Builder, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Value:
     rank = b.rank(cache)
-    places = compose.along(b, compose.positions(b, compose.size(b, update, axis)), normalize_axis(axis, rank), rank)
+    places = lined_up(b, indices_of(b, update, axis), axis, rank)
     if starts:
         places = b.add(places, compose.along(b, starts, 0, rank))
     if choose("mode", mode, {"linear": False, "circular": True}):
         places = b.apply(Binary.MOD, places, compose.size(b, cache, axis))
-    return b.apply(
-        ops.ScatterElements(axis), cache, b.apply(ops.Broadcast(), places, b.apply(ops.Shape(), update)), update
-    )
+    places = broadcast_like(b, places, update)
+    return b.apply(ops.ScatterElements(axis), cache, places, update)
 
 
 @imports("NonZero", since=9)
@@ -76,22 +93,30 @@ def non_zero(b: Builder, x: Value) -> Value:
 @imports("Compress", since=9)
 def compress(b: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     places = compose.squeeze(b, b.apply(ops.NonZero(), condition), 0)
-    return b.apply(ops.Gather(axis or 0), b.apply(ops.Flatten(), x) if axis is None else x, places)
+    x, axis = _flat_unless_given(b, x, axis)
+    return b.apply(ops.Gather(axis), x, places)
 
 
 @imports("OneHot", since=9)
 def one_hot(b: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
-    rank, depth, indices = b.rank(indices) + 1, compose.scalar(b, b.cast(depth, INT64)), b.cast(indices, INT64)
-    indices = compose.where(b, compose.less(b, indices, 0), b.add(indices, depth), indices)
-    places = compose.along(b, compose.positions(b, depth), normalize_axis(axis, rank), rank)
-    off, on = (b.apply(ops.Gather(), values, index) for index in (0, 1))
-    return compose.where(b, b.apply(Compare.EQUAL, compose.unsqueeze(b, indices, axis), places), on, off)
+    rank = b.rank(indices) + 1
+    depth = compose.scalar(b, b.cast(depth, INT64))
+    indices = b.cast(indices, INT64)
+    is_from_end = compose.less(b, indices, 0)
+    indices = compose.where(b, is_from_end, b.add(indices, depth), indices)
+    places = lined_up(b, compose.positions(b, depth), axis, rank)
+    off = b.apply(ops.Gather(), values, 0)
+    on = b.apply(ops.Gather(), values, 1)
+    is_hot = b.apply(Compare.EQUAL, compose.unsqueeze(b, indices, axis), places)
+    return compose.where(b, is_hot, on, off)
 
 
 @imports("Trilu", since=14)
 def triangle(b: Builder, x: Value, k: Value | None = None, *, upper: bool = True) -> Value:
-    diagonals, first = diagonal_numbers(b, x), compose.scalar(b, k) if k else 0
-    kept = b.apply(Compare.LESS_EQUAL, *((first, diagonals) if upper else (diagonals, first)))
+    diagonals = diagonal_numbers(b, x)
+    edge = compose.scalar(b, k) if k else 0
+    sides = (edge, diagonals) if upper else (diagonals, edge)
+    kept = b.apply(Compare.LESS_EQUAL, *sides)
     return compose.where(b, kept, x, 0)
 
 
@@ -99,10 +124,13 @@ def triangle(b: Builder, x: Value, k: Value | None = None, *, upper: bool = True
 def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     if {batch_axis, time_axis} != {0, 1}:
         raise ModelError("batch_axis and time_axis must be 0 and 1, in either order")
-    times = compose.along(b, compose.positions(b, compose.size(b, x, time_axis)), time_axis, b.rank(x))
-    lengths = compose.along(b, b.cast(lengths, INT64), batch_axis, b.rank(x))
-    sources = compose.where(b, compose.less(b, times, lengths), b.sub(b.sub(lengths, 1), times), times)
-    return b.apply(ops.GatherElements(time_axis), x, b.apply(ops.Broadcast(), sources, b.apply(ops.Shape(), x)))
+    rank = b.rank(x)
+    times = compose.along(b, indices_of(b, x, time_axis), time_axis, rank)
+    lengths = compose.along(b, b.cast(lengths, INT64), batch_axis, rank)
+    is_inside = compose.less(b, times, lengths)
+    mirrored = b.sub(b.sub(lengths, 1), times)
+    sources = compose.where(b, is_inside, mirrored, times)
+    return b.apply(ops.GatherElements(time_axis), x, broadcast_like(b, sources, x))
 
 
 @imports("TopK", since=10)
@@ -119,4 +147,12 @@ def top_k_by_attribute(b: Builder, x: Value, *, k: int, axis: int = -1) -> Seque
 
 @imports("Unique", since=11)
 def unique(b: Builder, x: Value, *, axis: int | None = None, sorted: bool = True) -> Sequence[Value]:
-    return b.apply_many(ops.Unique(axis or 0, sorted), b.apply(ops.Flatten(), x) if axis is None else x)
+    x, axis = _flat_unless_given(b, x, axis)
+    return b.apply_many(ops.Unique(axis, sorted), x)
+
+
+def _flat_unless_given(b: Builder, x: Value, axis: int | None) -> tuple[Value, int]:
+    """Without an axis, an operator works on all elements in one list."""
+    if axis is None:
+        return b.apply(ops.Flatten(), x), 0
+    return x, axis

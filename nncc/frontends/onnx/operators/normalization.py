@@ -6,6 +6,7 @@ from nncc.errors import ModelError, UnsupportedError
 from nncc.frontends.onnx.operators.activations import trailing_axes
 from nncc.frontends.onnx.operators.registry import choose, imports
 from nncc.frontends.onnx.tensors import dtype_of
+from nncc.frontends.shapes import reshaped_like
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
@@ -28,26 +29,39 @@ def batch_normalization(
     is_test: bool = True,
     spatial: bool = True,
 ) -> Sequence[Value]:
+    op = ops.BatchNorm(epsilon)
     parameters = [b.cast(value, x.dtype) for value in (gain, shift, mean, variance)]
     if training_mode:
-        batch_mean, _, batch_variance = compose.moments(b, x, [0, *range(2, b.rank(x))])
-        seen = [b.apply(ops.Flatten(), moment) for moment in (batch_mean, batch_variance)]
-        running = (
-            b.add(b.mul(old, momentum), b.cast(b.mul(new, 1 - momentum), old.dtype))
-            for old, new in zip((mean, variance), seen, strict=True)
-        )
-        return [b.apply(ops.BatchNorm(epsilon), x, *parameters[:2], *seen), *running]
+        seen = _batch_statistics(b, x)
+        y = b.apply(op, x, *parameters[:2], *seen)
+        running_mean = _running(b, mean, seen[0], momentum)
+        running_variance = _running(b, variance, seen[1], momentum)
+        return [y, running_mean, running_variance]
     if not spatial and gain.tensor.rank != 1:
-        flat = b.apply(
-            ops.BatchNorm(epsilon), b.apply(ops.Flatten(1), x), *(b.apply(ops.Flatten(), p) for p in parameters)
-        )
-        return [b.apply(ops.Reshape(), flat, b.apply(ops.Shape(), x))]
-    return [b.apply(ops.BatchNorm(epsilon), x, *parameters)]
+        # Every cell has parameters of its own, so it counts as a channel.
+        cells = b.apply(ops.Flatten(1), x)
+        parameters = [b.apply(ops.Flatten(), parameter) for parameter in parameters]
+        return [reshaped_like(b, b.apply(op, cells, *parameters), x)]
+    return [b.apply(op, x, *parameters)]
+
+
+def _batch_statistics(b: Builder, x: Value) -> list[Value]:
+    """The mean and the variance of each channel."""
+    axes = [0, *range(2, b.rank(x))]
+    mean, _, variance = compose.moments(b, x, axes)
+    return [b.apply(ops.Flatten(), moment) for moment in (mean, variance)]
+
+
+def _running(b: Builder, old: Value, new: Value, momentum: float) -> Value:
+    kept = b.mul(old, momentum)
+    added = b.mul(new, 1 - momentum)
+    return b.add(kept, b.cast(added, old.dtype))
 
 
 @imports("InstanceNormalization", in_float32=True)
 def instance_normalization(b: Builder, x: Value, gain: Value, shift: Value, *, epsilon: float = 1e-5) -> Value:
-    return _per_channel(b, compose.standardize(b, x, range(2, b.rank(x)), epsilon), gain, shift)
+    y = compose.standardize(b, x, range(2, b.rank(x)), epsilon)
+    return _per_channel(b, y, gain, shift)
 
 
 @imports("GroupNormalization", since=18, in_float32=True)
@@ -58,11 +72,16 @@ def group_normalization(
     if num_groups < 1:
         raise ModelError(f"num_groups {num_groups} must be at least 1")
     channels = compose.size(b, x, 1)
-    shape = compose.size(b, x, 0), num_groups, b.div(channels, num_groups), b.apply(ops.Shape(2), x)
-    y = compose.standardize(b, compose.reshape(b, x, *shape), range(2, b.rank(x) + 1), epsilon)
+    batch = compose.size(b, x, 0)
+    group_size = b.div(channels, num_groups)
+    spatial_sizes = b.apply(ops.Shape(2), x)
+    groups = compose.reshape(b, x, batch, num_groups, group_size, spatial_sizes)
+    y = compose.standardize(b, groups, range(2, b.rank(x) + 1), epsilon)
     # Opset 18 has one gain for each group, later ones one for each channel.
-    gain, shift = (compose.reshape(b, value, num_groups, -1) for value in (gain, shift))
-    return b.apply(ops.Flatten(1, 3), _per_channel(b, y, gain, shift))
+    gain = compose.reshape(b, gain, num_groups, -1)
+    shift = compose.reshape(b, shift, num_groups, -1)
+    y = _per_channel(b, y, gain, shift)
+    return b.apply(ops.Flatten(1, 3), y)
 
 
 @imports("LayerNormalization", since=17)
@@ -79,19 +98,27 @@ def layer_normalization(
 ) -> Sequence[Value]:
     _check_stash(stash_type)
     wide = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
-    mean, centred, variance = compose.moments(b, b.cast(x, wide), trailing_axes(b, x, axis))
-    inverse = b.div(1, b.apply(Unary.SQRT, b.add(variance, epsilon)))
-    y = b.mul(b.mul(centred, inverse), b.cast(gain, wide))
-    statistics = (b.cast(value, dtype_of(stash_type)) for value in (mean, inverse)[: outputs - 1])
-    return [b.cast(b.add(y, b.cast(shift, wide)) if shift else y, x.dtype), *statistics]
+    axes = trailing_axes(b, x, axis)
+    mean, centred, variance = compose.moments(b, b.cast(x, wide), axes)
+    deviation = b.apply(Unary.SQRT, b.add(variance, epsilon))
+    inverse = b.div(1, deviation)
+    y = b.mul(centred, inverse)
+    y = b.mul(y, b.cast(gain, wide))
+    if shift:
+        y = b.add(y, b.cast(shift, wide))
+    y = b.cast(y, x.dtype)
+    statistics = (mean, inverse)[: outputs - 1]
+    return [y, *(b.cast(value, dtype_of(stash_type)) for value in statistics)]
 
 
 @imports("LpNormalization", in_float32=True)
 def lp_normalization(b: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
     squared = choose("p", p, {1: False, 2: True})
-    total = compose.reduce(b, Reduction.SUM, b.mul(x, x) if squared else b.apply(Unary.ABS, x), [axis])
+    terms = b.mul(x, x) if squared else b.apply(Unary.ABS, x)
+    total = compose.reduce(b, Reduction.SUM, terms, [axis])
     norm = b.apply(Unary.SQRT, total) if squared else total
-    return b.div(x, compose.where(b, b.apply(Compare.EQUAL, norm, 0), 1, norm))
+    is_zero = b.apply(Compare.EQUAL, norm, 0)
+    return b.div(x, compose.where(b, is_zero, 1, norm))
 
 
 @imports("LRN")
@@ -100,9 +127,11 @@ def lrn(b: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0
 
 
 def _per_channel(b: Builder, x: Value, gain: Value, shift: Value) -> Value:
-    return b.add(b.mul(x, compose.along(b, gain, 1, b.rank(x))), compose.along(b, shift, 1, b.rank(x)))
+    rank = b.rank(x)
+    y = b.mul(x, compose.along(b, gain, 1, rank))
+    return b.add(y, compose.along(b, shift, 1, rank))
 
 
 def _check_stash(stash_type: int) -> None:
-    if dtype_of(stash_type).itemsize > 4:
+    if dtype_of(stash_type).itemsize > FLOAT32.itemsize:
         raise UnsupportedError("a stash_type wider than float32 is not supported")

@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Sequence
 
 from nncc.errors import ModelError, ShapeError
-from nncc.frontends.onnx.operators.registry import Ints, choose, imports
+from nncc.frontends.onnx.operators.registry import Ints, choose, imports, unless_empty
+from nncc.frontends.shapes import indices_of
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
-from nncc.ir.dims import describe, differ, is_static
+from nncc.ir.dims import UNKNOWN, Dim, describe, differ, is_static
 from nncc.ir.graph import Value
 from nncc.ir.ops import PadMode, Reduction
 from nncc.ir.types import INT64, normalize_axis
@@ -27,7 +28,8 @@ def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Va
 
 @imports("Size")
 def size(b: Builder, x: Value) -> Value:
-    return b.apply(ops.Reduce(Reduction.PRODUCT), b.apply(ops.Shape(), x))
+    sizes = b.apply(ops.Shape(), x)
+    return b.apply(ops.Reduce(Reduction.PRODUCT), sizes)
 
 
 @imports("Reshape", since=5)
@@ -42,12 +44,16 @@ def reshape_by_attribute(b: Builder, x: Value, *, shape: Ints) -> Value:
 
 @imports("Flatten")
 def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
-    return b.apply(ops.Flatten(1), x if axis == 1 else b.apply(ops.Flatten(0, axis), x))
+    if axis != 1:
+        x = b.apply(ops.Flatten(0, axis), x)
+    return b.apply(ops.Flatten(1), x)
 
 
 @imports("Squeeze", since=13)
 def squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
-    return b.apply(ops.Squeeze(), x, *([axes] if axes and axes.shape != (0,) else []))
+    if axes := unless_empty(axes):
+        return b.apply(ops.Squeeze(), x, axes)
+    return b.apply(ops.Squeeze(), x)
 
 
 @imports("Squeeze")
@@ -67,7 +73,8 @@ def unsqueeze_by_attribute(b: Builder, x: Value, *, axes: Ints) -> Value:
 
 @imports("Transpose")
 def transpose(b: Builder, x: Value, *, perm: Ints = ()) -> Value:
-    return compose.transpose(b, x, *(perm or reversed(range(b.rank(x)))))
+    order = perm or reversed(range(b.rank(x)))
+    return compose.transpose(b, x, *order)
 
 
 @imports("Concat", since=4)
@@ -93,33 +100,47 @@ def split(
 ) -> Sequence[Value]:
     if num_outputs not in (None, outputs) or not outputs:
         raise ModelError(f"num_outputs is {num_outputs}, but it names {outputs} outputs")
-    if lengths is None and not split:
-        if num_outputs is None:
-            return compose.split_evenly(b, x, axis, outputs)
-        part = b.div(b.add(compose.size(b, x, axis), outputs - 1), outputs)
-        return [compose.take(b, x, axis, b.mul(part, index), b.mul(part, index + 1)) for index in range(outputs)]
-    lengths = lengths or b.constant(split, INT64)
+    if lengths or split:
+        return _split_at_lengths(b, x, axis, lengths or b.constant(split, INT64), outputs)
+    if num_outputs is None:
+        return compose.split_evenly(b, x, axis, outputs)
+    # With num_outputs the length is rounded up, and the last part is what is left.
+    whole = compose.size(b, x, axis)
+    length = b.div(b.add(whole, outputs - 1), outputs)
+    parts = []
+    for index in range(outputs):
+        start = b.mul(length, index)
+        end = b.mul(length, index + 1)
+        parts.append(compose.take(b, x, axis, start, end))
+    return parts
+
+
+def _split_at_lengths(b: Builder, x: Value, axis: int, lengths: Value, count: int) -> list[Value]:
     known = lengths.tensor.entries("the lengths")
-    whole = x.shape[normalize_axis(axis, len(x.shape))] if x.shape is not None else None
-    if is_static(known) and (
-        len(known) != outputs or min(known) < 0 or (whole is not None and differ(sum(known), whole))
-    ):
-        raise ShapeError(
-            f"cannot split axis {axis} of {describe(x.shape)} into {outputs} parts of lengths {list(known)}"
-        )
+    whole = UNKNOWN if x.shape is None else x.shape[normalize_axis(axis, len(x.shape))]
+    if is_static(known) and not _are_parts_of(known, count, whole):
+        shape = describe(x.shape)
+        raise ShapeError(f"cannot split axis {axis} of {shape} into {count} parts of lengths {list(known)}")
+    bounds: list[Value | int]
     if lengths.is_constant and is_static(known):
-        bounds: list[Value | int] = [0, *itertools.accumulate(known)]
+        bounds = [0, *itertools.accumulate(known)]
     else:
-        parts = (compose.take(b, lengths, 0, index, index + 1) for index in range(outputs))
-        bounds = [0, *itertools.accumulate(parts, b.add)]
+        each = (compose.take(b, lengths, 0, index, index + 1) for index in range(count))
+        bounds = [0, *itertools.accumulate(each, b.add)]
     return [compose.take(b, x, axis, start, end) for start, end in itertools.pairwise(bounds)]
+
+
+def _are_parts_of(lengths: Ints, count: int, whole: Dim) -> bool:
+    """Whether these can be the lengths of `count` parts that make up the whole."""
+    return len(lengths) == count and min(lengths) >= 0 and not differ(sum(lengths), whole)
 
 
 @imports("Slice", since=10)
 def strided_slice(
     b: Builder, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value:
-    return b.apply(ops.Slice(), x, axes or _leading_axes(b, starts), starts, ends, *filter(None, [steps]))
+    axes = axes or _leading_axes(b, starts)
+    return b.apply(ops.Slice(), x, axes, starts, ends, *filter(None, [steps]))
 
 
 @imports("Slice")
@@ -138,18 +159,23 @@ def pad(
     mode: PadMode = PadMode.CONSTANT,
 ) -> Value:
     (count,) = pads.tensor.shape_of_rank(1, "the pads")
-    if axes is None and x.shape is not None and differ(count, 2 * len(x.shape)):
-        raise ShapeError(f"an input of shape {describe(x.shape)} needs {2 * len(x.shape)} pads, but it has {count}")
+    rank = x.tensor.rank
+    if axes is None and rank is not None and differ(count, 2 * rank):
+        raise ShapeError(f"an input of shape {describe(x.shape)} needs {2 * rank} pads, but it has {count}")
     before, after = compose.split_evenly(b, pads, 0, 2)
-    fill = [compose.scalar(b, value)] if value and value.shape != (0,) and mode is PadMode.CONSTANT else []
-    return b.apply(ops.Pad(mode), x, axes or _leading_axes(b, before), before, after, *fill)
+    value = unless_empty(value)
+    fill = [compose.scalar(b, value)] if value and mode is PadMode.CONSTANT else []
+    axes = axes or _leading_axes(b, before)
+    return b.apply(ops.Pad(mode), x, axes, before, after, *fill)
 
 
 @imports("Pad", since=2)
 def pad_by_attributes(
     b: Builder, x: Value, *, pads: Ints, mode: PadMode = PadMode.CONSTANT, value: float = 0.0
 ) -> Value:
-    return pad(b, x, b.constant(pads, INT64), b.cast(b.constant(value), x.dtype), mode=mode)
+    amounts = b.constant(pads, INT64)
+    fill = b.cast(b.constant(value), x.dtype)
+    return pad(b, x, amounts, fill, mode=mode)
 
 
 @imports("Pad")
@@ -162,7 +188,7 @@ def pad_by_paddings(
 def _leading_axes(b: Builder, one_per_axis: Value) -> Value:
     entries = one_per_axis.tensor.entries("the list")
     if entries is None:
-        return compose.positions(b, compose.size(b, one_per_axis, 0))
+        return indices_of(b, one_per_axis, 0)
     return b.constant(range(len(entries)), INT64)
 
 
@@ -178,8 +204,10 @@ def tile(b: Builder, x: Value, repeats: Value) -> Value:
 
 @imports("Tile")
 def tile_one_axis(b: Builder, x: Value, count: Value, axis: Value) -> Value:
-    place, repeats = (compose.reshape(b, b.cast(value, INT64), 1) for value in (axis, count))
-    return tile(b, x, b.apply(ops.ScatterElements(), [1] * b.rank(x), place, repeats))
+    axis = compose.reshape(b, b.cast(axis, INT64), 1)
+    count = compose.reshape(b, b.cast(count, INT64), 1)
+    once = [1] * b.rank(x)
+    return tile(b, x, b.apply(ops.ScatterElements(), once, axis, count))
 
 
 @imports("DepthToSpace")

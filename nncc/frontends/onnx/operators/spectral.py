@@ -11,6 +11,9 @@ from nncc.ir.graph import Value
 from nncc.ir.ops import Binary, PadMode, Unary
 from nncc.ir.types import FLOAT64, INT64
 
+_MEL_BREAK_HERTZ = 700
+"""A pitch in mels is proportional to log(1 + hertz / 700)."""
+
 
 @imports("DFT", since=20, in_float32=True)
 def dft(
@@ -22,21 +25,23 @@ def dft(
     inverse: bool = False,
     onesided: bool = False,
 ) -> Value:
+    # The last axis holds the real and imaginary parts, so the signal's own last axis is -2.
     axis = axis or b.constant(-2)
     axes = compose.reshape(b, axis, 1)
-    size = b.apply(ops.Gather(), b.apply(ops.Shape(), x), axes)
+    size = _sizes_on(b, x, axes)
     is_half = inverse and onesided
-    length = (
-        compose.reshape(b, b.cast(length, INT64), 1) if length else compose.affine(b, size, 2, -2) if is_half else size
-    )
+    if length:
+        length = compose.reshape(b, b.cast(length, INT64), 1)
+    elif is_half:
+        length = compose.affine(b, size, 2, -2)
+    else:
+        length = size
     half = b.add(b.div(length, 2), 1)
+    # A real input gets imaginary parts of 0.
     x = _with_length(b, x, b.constant([-1]), b.constant([2]))
     x = _with_length(b, x, axes, half if is_half else length)
     if is_half:
-        # The other half of a real signal's spectrum is the first, mirrored and conjugated.
-        mirrored = b.apply(ops.Slice(), x, axes, b.sub(length, half), [0], [-1])
-        conjugate = b.mul(mirrored, b.constant([1, -1], x.dtype))
-        x = b.add(_with_length(b, x, axes, length), b.apply(ops.Pad(PadMode.CONSTANT), conjugate, axes, half, [0]))
+        x = _whole_spectrum(b, x, axes, half, length)
     y = b.apply(ops.Fourier(inverse), x, compose.scalar(b, axis))
     if is_half:
         return compose.take(b, y, -1, 0, 1)
@@ -52,8 +57,23 @@ def dft_with_axis_attribute(
 
 def _with_length(b: Builder, x: Value, axes: Value, length: Value) -> Value:
     """Cut, or filled up with zeros."""
-    missing = b.sub(length, b.apply(ops.Gather(), b.apply(ops.Shape(), x), axes))
+    missing = b.sub(length, _sizes_on(b, x, axes))
     return b.apply(ops.Pad(PadMode.CONSTANT), x, axes, [0], missing)
+
+
+def _sizes_on(b: Builder, x: Value, axes: Value) -> Value:
+    shape = b.apply(ops.Shape(), x)
+    return b.apply(ops.Gather(), shape, axes)
+
+
+def _whole_spectrum(b: Builder, first: Value, axes: Value, half: Value, length: Value) -> Value:
+    """The second half of a real signal's spectrum is the first, mirrored and conjugated."""
+    missing = b.sub(length, half)
+    mirrored = b.apply(ops.Slice(), first, axes, missing, [0], [-1])
+    second = b.mul(mirrored, b.constant([1, -1], first.dtype))
+    first = _with_length(b, first, axes, length)
+    second = b.apply(ops.Pad(PadMode.CONSTANT), second, axes, half, [0])
+    return b.add(first, second)
 
 
 @imports("STFT", since=17, in_float32=True)
@@ -66,28 +86,65 @@ def stft(
     *,
     onesided: bool = True,
 ) -> Value:
-    if window is None and length is None:
+    if length:
+        length = b.cast(length, INT64)
+    elif window:
+        length = compose.size(b, window, 0)
+    else:
         raise ModelError("it needs a window or a frame_length")
-    length = compose.scalar(b, b.cast(length, INT64) if length else compose.size(b, window or signal, 0))
-    last_start = b.sub(compose.scalar(b, compose.size(b, signal, 1)), length)
-    starts = b.apply(ops.Range(), 0, b.add(last_start, 1), b.cast(step, INT64))
-    signal = compose.unsqueeze(b, signal, 2) if signal.tensor.rank == 2 else signal
-    frames = b.apply(ops.Gather(1), signal, b.add(compose.unsqueeze(b, starts, 1), compose.positions(b, length)))
-    return dft(b, b.mul(frames, compose.unsqueeze(b, window, 1)) if window else frames, onesided=onesided)
+    length = compose.scalar(b, length)
+    samples = compose.scalar(b, compose.size(b, signal, 1))
+    last_start = b.sub(samples, length)
+    end = b.add(last_start, 1)
+    starts = b.apply(ops.Range(), 0, end, b.cast(step, INT64))
+    if signal.tensor.rank == 2:
+        signal = compose.unsqueeze(b, signal, 2)
+    starts = compose.unsqueeze(b, starts, 1)
+    places = b.add(starts, compose.positions(b, length))
+    frames = b.apply(ops.Gather(1), signal, places)
+    if window:
+        frames = b.mul(frames, compose.unsqueeze(b, window, 1))
+    return dft(b, frames, onesided=onesided)
 
 
 @imports("MelWeightMatrix", since=17)
 def mel_weight_matrix(
     b: Builder, bands: Value, length: Value, rate: Value, lowest: Value, highest: Value, *, output_datatype: int = 1
 ) -> Value:
-    count, size, rate, *edges = (b.cast(compose.scalar(b, v), FLOAT64) for v in (bands, length, rate, lowest, highest))
-    low, high = (b.apply(Unary.LOG1P, b.div(hertz, 700)) for hertz in edges)
-    points = b.apply(ops.Range(), b.constant(0.0), b.add(count, 2), b.constant(1.0))
-    hertz = b.mul(b.apply(Unary.EXPM1, b.add(b.mul(points, b.div(b.sub(high, low), b.add(count, 2))), low)), 700)
-    corners = b.apply(Unary.FLOOR, b.div(b.mul(b.add(size, 1), hertz), rate))
-    left, peak, right = (compose.take(b, corners, 0, start, start - 2 or ops.END) for start in range(3))
-    bins = b.add(b.div(b.cast(length, INT64), 2), 1)
-    bins = compose.unsqueeze(b, b.cast(compose.positions(b, bins), FLOAT64), 1)
-    rising = b.div(b.sub(peak, bins), b.apply(Binary.MAX, b.sub(peak, left), math.ulp(1)))
-    falling = b.div(b.sub(bins, peak), b.apply(Binary.MAX, b.sub(right, peak), math.ulp(1)))
-    return b.cast(b.apply(Unary.RELU, b.sub(1, b.apply(Binary.MAX, rising, falling))), dtype_of(output_datatype))
+    """Each band is a triangle over the bins, whose feet stand at the peaks of its neighbours."""
+
+    def real(number: Value) -> Value:
+        return b.cast(compose.scalar(b, number), FLOAT64)
+
+    count, size, rate, lowest, highest = map(real, (bands, length, rate, lowest, highest))
+    hertz = _corner_frequencies(b, count, lowest, highest)
+    corners = b.mul(b.add(size, 1), hertz)
+    corners = b.apply(Unary.FLOOR, b.div(corners, rate))
+    left = compose.take(b, corners, 0, 0, -2)
+    peak = compose.take(b, corners, 0, 1, -1)
+    right = compose.take(b, corners, 0, 2)
+    bin_count = b.div(b.cast(length, INT64), 2)
+    bins = compose.positions(b, b.add(bin_count, 1))
+    bins = compose.unsqueeze(b, b.cast(bins, FLOAT64), 1)
+    before_peak = _share(b, b.sub(peak, bins), b.sub(peak, left))
+    after_peak = _share(b, b.sub(bins, peak), b.sub(right, peak))
+    distance = b.apply(Binary.MAX, before_peak, after_peak)
+    weights = b.apply(Unary.RELU, b.sub(1, distance))
+    return b.cast(weights, dtype_of(output_datatype))
+
+
+def _corner_frequencies(b: Builder, bands: Value, lowest: Value, highest: Value) -> Value:
+    """Two more than there are bands, evenly spaced in mels."""
+    low = b.apply(Unary.LOG1P, b.div(lowest, _MEL_BREAK_HERTZ))
+    high = b.apply(Unary.LOG1P, b.div(highest, _MEL_BREAK_HERTZ))
+    zero = b.constant(0.0)
+    count = b.add(bands, 2)
+    points = b.apply(ops.Range(), zero, count, b.constant(1.0))
+    spacing = b.div(b.sub(high, low), b.add(bands, 2))
+    pitches = b.add(b.mul(points, spacing), low)
+    return b.mul(b.apply(Unary.EXPM1, pitches), _MEL_BREAK_HERTZ)
+
+
+def _share(b: Builder, distance: Value, width: Value) -> Value:
+    # Two corners may fall on one bin, which must not divide 0 by 0.
+    return b.div(distance, b.apply(Binary.MAX, width, math.ulp(1)))
