@@ -5,6 +5,7 @@ A binary file does not say which fork wrote it, and forks' field numbers clash, 
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,32 @@ from nncc.frontends.wire import BYTES, damaged, fields, varint, varints
 from nncc.ir.dims import Shape, describe, shapes_differ
 from nncc.ir.types import Array
 
-# The numbers of (name, blobs) in each generation of layer message.
-_CURRENT, _V1, _V0 = (1, 7), (4, 6), (1, 50)
+
+class _Generation(NamedTuple):
+    """The field numbers in one generation of layer message."""
+
+    name: int
+    blobs: int
+
+
+_CURRENT = _Generation(name=1, blobs=7)
+_V1 = _Generation(name=4, blobs=6)
+_V0 = _Generation(name=1, blobs=50)
+_LAYER_FIELDS = {100: _CURRENT, 2: _V1}  # of a net
+_V0_FIELD = 1  # of a V1 layer
+
+# The fields of a blob. Only NVIDIA's fork has raw data.
+_LEGACY_SIZES = (1, 2, 3, 4)
+_DATA = 5
+_SHAPE = 7
+_DOUBLE_DATA = 8
+_RAW_TYPE = 10
+_RAW_DATA = 12
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
+_DIM = 1  # of a shape
+
+_Parts = dict[int, list[memoryview]]
+"""The bytes of each occurrence of each field."""
 
 
 @dataclass(frozen=True)
@@ -28,47 +52,77 @@ class Blob:
     def shaped(self, shape: Shape) -> Array | None:
         """The values as a tensor of this shape, if the blob has it."""
         # Forks disagree on whether a single shared number is a scalar or a list of one.
-        extra = max(len(self.shape) - len(shape), 0) if self.legacy or not shape else 0
-        if set(self.shape[:extra]) - {1} or shapes_differ(self.shape[extra:], shape):
+        may_have_extra_axes = self.legacy or shape == ()
+        extra = max(len(self.shape) - len(shape), 0) if may_have_extra_axes else 0
+        sizes = self.shape[extra:]
+        if self.shape[:extra] != (1,) * extra or shapes_differ(sizes, shape):
             return None
         if math.prod(self.shape) != self.values.size or min(self.shape, default=1) < 1:
             raise ModelError(f"a stored blob of shape {describe(self.shape)} holds {self.values.size} values")
-        return self.values.astype(np.float32, copy=False).reshape(self.shape[extra:])
+        return self.values.astype(np.float32, copy=False).reshape(sizes)
 
 
 def read_layers(data: memoryview) -> list[tuple[str, list[Blob]]]:
     """Each stored layer's name and blobs, in file order."""
-    layers = [(number, body) for number, wire, body in fields(data) if wire == BYTES]
-    return [_layer(body, _CURRENT if number == 100 else _V1) for number, body in layers if number in (2, 100)]
+    messages = [(number, body) for number, wire, body in fields(data) if wire == BYTES]
+    return [_layer(body, _LAYER_FIELDS[number]) for number, body in messages if number in _LAYER_FIELDS]
 
 
-def _layer(data: memoryview, numbers: tuple[int, int]) -> tuple[str, list[Blob]]:
-    name, blobs = "", []
+def _layer(data: memoryview, generation: _Generation) -> tuple[str, list[Blob]]:
+    name = ""
+    blobs = []
     for number, wire, body in fields(data):
-        if wire == BYTES and numbers is _V1 and number == 1:
+        if wire != BYTES:
+            continue
+        if generation is _V1 and number == _V0_FIELD:
             return _layer(body, _V0)
-        if wire == BYTES and number == numbers[0]:
+        if number == generation.name:
             name = bytes(body).decode(errors="surrogateescape")
-        elif wire == BYTES and number == numbers[1]:
+        elif number == generation.blobs:
             with located(f"layer {quoted(name)}"):
                 blobs.append(_blob(body))
     return name, blobs
 
 
 def _blob(data: memoryview) -> Blob:
-    parts: dict[int, list[memoryview]] = {}
+    parts: _Parts = {}
     for number, _, body in fields(data):
         parts.setdefault(number, []).append(body)
+    legacy = any(field in parts for field in _LEGACY_SIZES)
+    shape = [_number(parts, field) for field in _LEGACY_SIZES] if legacy else _dims(parts)
+    return Blob(tuple(shape), _values(parts), legacy)
 
-    def last_number(field: int) -> int:
-        return varint(parts[field][-1], 0)[0] if field in parts else 0
 
-    legacy = any(field in parts for field in (1, 2, 3, 4))
-    dims = (body for shape in parts.get(7, []) for number, _, body in fields(shape) if number == 1)
-    shape = tuple(map(last_number, (1, 2, 3, 4))) if legacy else tuple(dim for body in dims for dim in varints(body))
-    field, dtype = (8, "<f8") if 8 in parts else (12, _RAW_TYPES.get(last_number(10))) if 12 in parts else (5, "<f4")
-    chunks = parts.get(field, [])
+def _number(parts: _Parts, field: int) -> int:
+    """Of a field that is written several times, the last value counts."""
+    if field not in parts:
+        return 0
+    number, _ = varint(parts[field][-1], 0)
+    return number
+
+
+def _dims(parts: _Parts) -> list[int]:
+    dims: list[int] = []
+    for shape in parts.get(_SHAPE, []):
+        for number, _, body in fields(shape):
+            if number == _DIM:
+                dims += varints(body)
+    return dims
+
+
+def _values(parts: _Parts) -> Array:
+    dtype: str | None
+    if _DOUBLE_DATA in parts:
+        chunks = parts[_DOUBLE_DATA]
+        dtype = "<f8"
+    elif _RAW_DATA in parts:
+        chunks = parts[_RAW_DATA]
+        dtype = _RAW_TYPES.get(_number(parts, _RAW_TYPE))
+    else:
+        chunks = parts.get(_DATA, [])
+        dtype = "<f4"
+    # Packed numbers come in one chunk, which joining would copy.
     raw = chunks[0] if len(chunks) == 1 else b"".join(chunks)
     if dtype is None or len(raw) % np.dtype(dtype).itemsize:
         raise damaged()
-    return Blob(shape, np.frombuffer(raw, dtype), legacy)
+    return np.frombuffer(raw, dtype)

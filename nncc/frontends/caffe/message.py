@@ -15,7 +15,9 @@ class Message:
         return any(name in self.given for name in names)
 
     def __getattr__(self, name: str) -> Any:
-        return self.given[name] if name in self.given else _default(MESSAGES[self.kind][name])
+        if name in self.given:
+            return self.given[name]
+        return _default(MESSAGES[self.kind][name])
 
 
 def _default(field: Field) -> Any:
@@ -30,4 +32,7 @@ def _default(field: Field) -> Any:
             return field.default == "true"
         case "s":
             return field.default
-    return Message(field.kind) if field.kind in MESSAGES else field.default or field.kind.split("|")[0]
+    if field.kind in MESSAGES:
+        return Message(field.kind)
+    first_of_enum = field.kind.split("|")[0]
+    return field.default or first_of_enum

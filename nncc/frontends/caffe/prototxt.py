@@ -10,12 +10,27 @@ from nncc.errors import ModelError, NnccWarning, printable, quoted
 from nncc.frontends.caffe.message import Message
 from nncc.frontends.caffe.schema import MESSAGES, Field
 
-_TOKEN = re.compile(
-    r"""(?:[\s\ufeff]+|\#[^\n\r]*)*+("(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[-+.\w]+|.|\Z)""", re.DOTALL
-)
+_SPACE_AND_COMMENTS = r"(?:[\s\ufeff]+|\#[^\n\r]*)*+"
+_DOUBLE_QUOTED = r'"(?:[^"\\\n]|\\.)*+"'
+_SINGLE_QUOTED = r"'(?:[^'\\\n]|\\.)*+'"
+_WORD = r"[-+.\w]+"
+_TOKEN = re.compile(rf"{_SPACE_AND_COMMENTS}({_DOUBLE_QUOTED}|{_SINGLE_QUOTED}|{_WORD}|.|\Z)", re.DOTALL)
+
 _CLOSING = {"{": "}", "<": ">"}
-_BOOLEANS = dict.fromkeys(["true", "True", "t", "1"], True) | dict.fromkeys(["false", "False", "f", "0"], False)
-_EXPECTED = {"u": "a whole number, not negative", "i": "a whole number", "f": "a number", "b": "true or false"}
+_TRUE = dict.fromkeys(["true", "True", "t", "1"], True)
+_BOOLEANS = _TRUE | dict.fromkeys(["false", "False", "f", "0"], False)
+_EXPECTED = {
+    "u": "a whole number, not negative",
+    "i": "a whole number",
+    "f": "a number",
+    "b": "true or false",
+    "s": "a quoted string",
+}
+_ENGINES = ("DEFAULT", "CAFFE", "CUDNN", "0", "1", "2")
+_MOST_EDITS_IN_A_MISSPELLING = 2
+_MOST_SKIPPED_LISTED = 100
+_LONGEST_QUOTE = 30
+_SOLVER = "this is a solver file, which holds training settings; give the prototxt of the net itself"
 _SOLVER_FIELDS = {"net", "train_net", "test_net", "base_lr", "lr_policy", "max_iter", "test_iter", "solver_mode"}
 
 
@@ -24,7 +39,8 @@ def parse_net(text: str, source: str) -> Message:
     net = parser.message("Net", "", 0)
     if parser.skipped:
         listed = ", ".join(f"{name} (line {line})" for name, line in parser.skipped.items())
-        warnings.warn(printable(f"{source}: skipped fields that Caffe does not have: {listed}"), NnccWarning, 2)
+        warning = f"{source}: skipped fields that Caffe does not have: {listed}"
+        warnings.warn(printable(warning), NnccWarning, stacklevel=2)
     return net
 
 
@@ -32,7 +48,9 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text
         self._tokens = _TOKEN.finditer(text)
-        self._next, self._place, self._last_place = "", 0, 0
+        self._next = ""
+        self._place = 0  # where `_next` starts
+        self._last_place = 0  # where the token before it starts
         self.skipped: dict[str, int] = {}
         self._take()
 
@@ -45,7 +63,7 @@ class _Parser:
                 raise self._error(f"the file ends before a closing {quoted(closing)}; it may be cut short")
             name = self._take()
             if not name.isidentifier():
-                raise self._error(f"expected the name of a field, but found {quoted(name[:30])}")
+                raise self._error(f"expected the name of a field, but found {_shown(name)}")
             field = self._field(kind, name) if kind else None
             values = self._values(name, field, depth)
             if field and field.repeated:
@@ -66,30 +84,30 @@ class _Parser:
                 self._note_engine()
             return None if fields[name].kind == "_" else fields[name]
         if kind == "Net" and name in _SOLVER_FIELDS:
-            raise ModelError(
-                "this is a solver file, which holds training settings; give the prototxt of the net itself"
-            )
+            raise ModelError(_SOLVER)
         near = min(fields, key=lambda known: _edits(name, known))
         # Forks add whole parameter blocks with near names, such as bn_param. Their layer types are refused later.
-        if _edits(name, near) <= 2 and not (name.endswith("_param") and len(name) < len("relu_param")):
+        is_short_block = name.endswith("_param") and len(name) < len("relu_param")
+        if _edits(name, near) <= _MOST_EDITS_IN_A_MISSPELLING and not is_short_block:
             raise self._error(f"unknown field {quoted(name)}; did you mean {quoted(near)}?")
         self._skip(name)
         return None
 
     def _note_engine(self) -> None:
         value = re.compile(r"\s*:\s*(\w+)").match(self._text, self._place)
-        if value and value[1] not in ("DEFAULT", "CAFFE", "CUDNN", "0", "1", "2"):
+        if value and value[1] not in _ENGINES:
             self._skip(f"engine: {value[1]}")
 
     def _skip(self, name: str) -> None:
-        if name not in self.skipped and len(self.skipped) < 100:
+        if name not in self.skipped and len(self.skipped) < _MOST_SKIPPED_LISTED:
             self.skipped[name] = self._line()
 
     def _values(self, name: str, field: Field | None, depth: int) -> list[Any]:
         if self._next == ":":
             self._take()
         elif self._next not in (*_CLOSING, "["):
-            raise self._error(f'expected ":" or "{{" after {name}, but found {quoted(self._take()[:30])}')
+            found = _shown(self._take())
+            raise self._error(f'expected ":" or "{{" after {name}, but found {found}')
         if self._next != "[":
             return [self._value(name, field, depth)]
         self._take()
@@ -110,15 +128,13 @@ class _Parser:
             while _is_string(self._next):
                 token = token[:-1] + self._take()[1:]
             return self._unescaped(token[1:-1])
-        if kind is None and re.match(r"[-+.\w]", token):
+        if kind is None and re.match(_WORD, token):
             return None
+        kind = kind or "s"
         try:
-            return _scalar(token, kind or "s")
+            return _scalar(token, kind)
         except (ValueError, LookupError):
-            kind = kind or "s"
-            wanted = _EXPECTED.get(kind) or ("a quoted string" if kind == "s" else kind.replace("|", " or "))
-            wanted = "a block in braces" if kind in MESSAGES else wanted
-            raise self._error(f"{name} must be {wanted}, not {quoted(token[:30])}") from None
+            raise self._error(f"{name} must be {_expected(kind)}, not {_shown(token)}") from None
 
     def _unescaped(self, body: str) -> str:
         if "\\" not in body:
@@ -131,9 +147,14 @@ class _Parser:
         return raw.decode(errors="surrogateescape")
 
     def _take(self) -> str:
-        token, self._last_place = self._next, self._place
-        found = next(self._tokens, None)
-        self._next, self._place = (found[1], found.start(1)) if found else ("", len(self._text))
+        token = self._next
+        self._last_place = self._place
+        if found := next(self._tokens, None):
+            self._next = found[1]
+            self._place = found.start(1)
+        else:
+            self._next = ""
+            self._place = len(self._text)
         return token
 
     def _line(self) -> int:
@@ -147,12 +168,25 @@ def _is_string(token: str) -> bool:
     return len(token) > 1 and token[0] in "\"'"
 
 
+def _shown(token: str) -> str:
+    return quoted(token[:_LONGEST_QUOTE])
+
+
+def _expected(kind: str) -> str:
+    if kind in MESSAGES:
+        return "a block in braces"
+    return _EXPECTED.get(kind) or kind.replace("|", " or ")
+
+
 def _scalar(token: str, kind: str) -> Any:
+    """Raises a `ValueError` or a `LookupError` if the token is not of this kind."""
     if not token.isascii():
         raise ValueError
     if kind in ("u", "i"):
-        number = int(token, 8 if re.fullmatch(r"-?0\d+", token) else 0)
-        if not (0 if kind == "u" else -(2**63)) <= number < 2**63:
+        is_octal = re.fullmatch(r"-?0\d+", token)
+        number = int(token, 8 if is_octal else 0)
+        lowest = 0 if kind == "u" else -(2**63)
+        if not lowest <= number < 2**63:
             raise ValueError
         return number
     if kind == "f":
@@ -160,16 +194,19 @@ def _scalar(token: str, kind: str) -> Any:
     if kind == "b":
         return _BOOLEANS[token]
     names = kind.split("|") if "|" in kind else []
-    return names[int(token) if token.isdigit() else names.index(token)]
+    index = int(token) if token.isdigit() else names.index(token)
+    return names[index]
 
 
 def _edits(a: str, b: str) -> int:
-    """Levenshtein's distance, or 3 if it is plainly more than 2."""
-    if abs(len(a) - len(b)) > 2:
-        return 3
+    """Levenshtein's distance. Names of very unequal length only get a distance that is too large for a misspelling."""
+    if abs(len(a) - len(b)) > _MOST_EDITS_IN_A_MISSPELLING:
+        return _MOST_EDITS_IN_A_MISSPELLING + 1
     row = list(range(len(b) + 1))
     for i, x in enumerate(a, 1):
-        above, row = row, [i]
+        above = row
+        row = [i]
         for j, y in enumerate(b):
-            row.append(min(above[j] + (x != y), above[j + 1] + 1, row[j] + 1))
+            replaced = above[j] + (x != y)
+            row.append(min(replaced, above[j + 1] + 1, row[j] + 1))
     return row[-1]

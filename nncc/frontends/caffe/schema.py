@@ -111,7 +111,9 @@ class Field:
         return Field(kind.rstrip("*"), kind.endswith("*"), default)
 
 
-MESSAGES = {
-    message: {name: Field.parse(rest) for name, rest in (field.split(":") for field in fields.split())}
-    for message, fields in _MESSAGES.items()
-}
+def _parsed(fields: str) -> dict[str, Field]:
+    pairs = (field.split(":") for field in fields.split())
+    return {name: Field.parse(rest) for name, rest in pairs}
+
+
+MESSAGES = {message: _parsed(fields) for message, fields in _MESSAGES.items()}

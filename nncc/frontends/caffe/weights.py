@@ -41,45 +41,50 @@ def fill(filler: Message | None, shape: Shape) -> Array | None:
             return np.full(shape, filler.value if filler else 0, FLOAT32)
     if filler.type != "bilinear" or len(shape) != 4 or shape[2] != shape[3]:
         return None
-    factor = math.ceil(shape[3] / 2)
-    ramp = 1 - np.abs(np.arange(shape[3]) / factor - (2 * factor - 1 - factor % 2) / (2 * factor))
-    return np.broadcast_to(np.outer(ramp, ramp), shape).astype(FLOAT32)
+    return np.broadcast_to(_bilinear_kernel(shape[3]), shape).astype(FLOAT32)
+
+
+def _bilinear_kernel(width: int) -> Array:
+    factor = math.ceil(width / 2)
+    # This is the centre in Caffe 1.0. Later versions have another, unless the width is 0 or 1 modulo 4.
+    centre = (2 * factor - 1 - factor % 2) / (2 * factor)
+    ramp = 1 - np.abs(np.arange(width) / factor - centre)
+    return np.outer(ramp, ramp)
 
 
 class Weights:
     def __init__(self, layers: Sequence[Message], stored: Sequence[tuple[str, list[Blob]]] | None, source: str) -> None:
-        self._has_file, self._source = stored is not None, source
+        self._has_file = stored is not None
+        self._source = source
         self._stored = {layer: list(map(_inline_blob, layer.blobs)) for layer in layers if layer.blobs}
         self._shared: dict[str, Blob] = {}
         self._missing: list[str] = []
+        # Names may repeat, and Caffe gives a stored layer to the first layer of its name.
         first_named = {layer.name: layer for layer in reversed(layers)}
         for name, blobs in stored or ():
             if name in first_named:
-                self._stored[first_named[name]] = blobs
-                self._shared |= {spec.name: blob for spec, blob in zip(first_named[name].param, blobs, strict=False)}
-        self._shared.pop("", None)
+                self._store(first_named[name], blobs)
 
     def take(self, b: Builder, layer: Message, parameters: Sequence[Parameter]) -> list[Value]:
         if any(0 in parameter.shape for parameter in parameters):
             raise ModelError(f"its weights would have shape {describe(parameters[0].shape)}; is num_output missing?")
-        stored = self._stored.get(layer)
-        if stored is not None and len(stored) != len(parameters):
-            raise ModelError(f"it needs {len(parameters)} blobs, but {self._source} holds {len(stored)} for it")
         specs = layer.param + [Message("Param")] * len(parameters)
-        blobs = [
-            self._shared.get(specs[index].name, stored[index] if stored else None) for index in range(len(parameters))
-        ]
-        arrays = [
-            self._fitted(blob, parameter, spec) if blob else fill(parameter.filler, parameter.shape)
-            for blob, parameter, spec in zip(blobs, parameters, specs, strict=False)
-        ]
+        blobs = self._blobs(layer, specs[: len(parameters)])
+        arrays = []
+        for blob, parameter, spec in zip(blobs, parameters, specs, strict=False):
+            array = self._fitted(blob, parameter, spec) if blob else fill(parameter.filler, parameter.shape)
+            arrays.append(array)
         # Caffe would run a layer that the file lacks on zeros or noise. Only a stated, fixed filler means that.
-        known = bool(blobs[0] or parameters[0].filler) and all(array is not None for array in arrays)
-        if not known and self._has_file:
+        filler = parameters[0].filler
+        is_stated = blobs[0] is not None or filler is not None
+        is_known = is_stated and all(array is not None for array in arrays)
+        if not is_known and self._has_file:
             self._missing.append(layer.name)
-        trusted = known and (self._has_file or stored is not None or _frozen(parameters[0].filler))
+        is_final = self._has_file or layer in self._stored or _frozen(filler)
+        if not (is_known and is_final):
+            arrays = [None] * len(parameters)
         return [
-            self._value(b, f"{layer.name}.{parameter.name}", array if trusted else None, parameter.shape)
+            self._value(b, f"{layer.name}.{parameter.name}", array, parameter.shape)
             for parameter, array in zip(parameters, arrays, strict=True)
         ]
 
@@ -89,6 +94,19 @@ class Weights:
                 f"{self._source} holds no weights for the layers {', '.join(map(quoted, self._missing))};"
                 " the layers were renamed, or the weights belong to another net"
             )
+
+    def _store(self, layer: Message, blobs: list[Blob]) -> None:
+        self._stored[layer] = blobs
+        for spec, blob in zip(layer.param, blobs, strict=False):
+            if spec.name:
+                self._shared[spec.name] = blob
+
+    def _blobs(self, layer: Message, specs: Sequence[Message]) -> list[Blob | None]:
+        """For each parameter, the blob that is shared under its name, or else the layer's own."""
+        own: Sequence[Blob | None] = self._stored.get(layer, [None] * len(specs))
+        if len(own) != len(specs):
+            raise ModelError(f"it needs {len(specs)} blobs, but {self._source} holds {len(own)} for it")
+        return [self._shared.get(spec.name, blob) for spec, blob in zip(specs, own, strict=True)]
 
     def _fitted(self, blob: Blob, parameter: Parameter, spec: Message) -> Array:
         array = blob.shaped(parameter.shape)
@@ -106,7 +124,8 @@ class Weights:
     def _value(b: Builder, stem: str, array: Array | None, shape: Shape) -> Value:
         if array is not None:
             return b.constant(array, name=b.fresh_name(stem))
-        return b.named(b.apply(Placeholder(TensorType(FLOAT32, shape))), b.fresh_name(stem))
+        placeholder = b.apply(Placeholder(TensorType(FLOAT32, shape)))
+        return b.named(placeholder, b.fresh_name(stem))
 
 
 def _frozen(filler: Message | None) -> bool:
@@ -115,6 +134,8 @@ def _frozen(filler: Message | None) -> bool:
 
 
 def _inline_blob(blob: Message) -> Blob:
-    legacy = blob.has("num", "channels", "height", "width")
-    shape = (blob.num, blob.channels, blob.height, blob.width) if legacy else tuple(blob.shape.dim)
-    return Blob(shape, np.array(blob.double_data or blob.data), legacy)
+    values = np.array(blob.double_data or blob.data)
+    if blob.has("num", "channels", "height", "width"):
+        shape = (blob.num, blob.channels, blob.height, blob.width)
+        return Blob(shape, values, legacy=True)
+    return Blob(tuple(blob.shape.dim), values, legacy=False)

@@ -11,6 +11,9 @@ from nncc.ir.graph import Value
 from nncc.ir.ops import Binary, Unary
 from nncc.ir.types import FLOAT32
 
+_PLAIN = {"Sigmoid": Unary.SIGMOID, "TanH": Unary.TANH, "AbsVal": Unary.ABS}
+_BASE_E = -1
+
 
 @imports("ReLU")
 def relu(b: Builder, layer: Layer, x: Value) -> Value:
@@ -29,9 +32,9 @@ def clip(b: Builder, layer: Layer, x: Value) -> Value:
     return compose.clip(b, x, layer.clip_param.min, layer.clip_param.max)
 
 
-@imports("Sigmoid", "TanH", "AbsVal")
+@imports(*_PLAIN)
 def plain(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.apply({"Sigmoid": Unary.SIGMOID, "TanH": Unary.TANH, "AbsVal": Unary.ABS}[layer.type], x)
+    return b.apply(_PLAIN[layer.type], x)
 
 
 @imports("BNLL")
@@ -46,7 +49,8 @@ def elu(b: Builder, layer: Layer, x: Value) -> Value:
 
 @imports("Swish")
 def swish(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.mul(x, b.apply(Unary.SIGMOID, compose.affine(b, x, layer.swish_param.beta)))
+    scaled = compose.affine(b, x, layer.swish_param.beta)
+    return b.mul(x, b.apply(Unary.SIGMOID, scaled))
 
 
 @imports("Threshold")
@@ -63,24 +67,30 @@ def power(b: Builder, layer: Layer, x: Value) -> Value:
 
 @imports("Exp")
 def exp(b: Builder, layer: Layer, x: Value) -> Value:
-    settings, factor = layer.exp_param, _log_of_base(layer.exp_param)
-    return b.apply(Unary.EXP, compose.affine(b, x, settings.scale * factor, settings.shift * factor))
+    settings = layer.exp_param
+    factor = _log_of_base(settings)
+    exponent = compose.affine(b, x, settings.scale * factor, settings.shift * factor)
+    return b.apply(Unary.EXP, exponent)
 
 
 @imports("Log")
 def log(b: Builder, layer: Layer, x: Value) -> Value:
     settings = layer.log_param
-    natural = b.apply(Unary.LOG, compose.affine(b, x, settings.scale, settings.shift))
-    return natural if settings.base == -1 else b.div(natural, _log_of_base(settings))
+    x = compose.affine(b, x, settings.scale, settings.shift)
+    natural = b.apply(Unary.LOG, x)
+    return natural if settings.base == _BASE_E else b.div(natural, _log_of_base(settings))
 
 
 @imports("Dropout")
 def dropout(b: Builder, layer: Layer, x: Value) -> Value:
+    settings = layer.dropout_param
     # Faster R-CNN's fork can put off the scaling until the test phase.
-    return compose.affine(b, x, 1 if layer.dropout_param.scale_train else 1 - layer.dropout_param.dropout_ratio)
+    return x if settings.scale_train else compose.affine(b, x, 1 - settings.dropout_ratio)
 
 
 def _log_of_base(settings: Message) -> float:
-    if not (settings.base > 0 or settings.base == -1):
+    if settings.base == _BASE_E:
+        return 1.0
+    if not settings.base > 0:
         raise ModelError(f"base {settings.base} must be above 0, or -1 for e")
-    return 1.0 if settings.base == -1 else math.log(settings.base)
+    return math.log(settings.base)

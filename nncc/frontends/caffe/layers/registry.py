@@ -15,7 +15,9 @@ class Layer:
     """A layer's fields, as attributes, and its parameters."""
 
     def __init__(self, builder: Builder, message: Message, weights: Weights) -> None:
-        self._builder, self._message, self._weights = builder, message, weights
+        self._builder = builder
+        self._message = message
+        self._weights = weights
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._message, name)

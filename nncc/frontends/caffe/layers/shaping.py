@@ -5,6 +5,7 @@ import itertools
 from nncc.errors import ModelError, ShapeError, UnsupportedError
 from nncc.frontends.caffe.layers.registry import Layer, imports
 from nncc.frontends.caffe.message import Message
+from nncc.frontends.shapes import ranked_shape
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.dims import describe
@@ -25,19 +26,22 @@ def silence(b: Builder, layer: Layer, *bottoms: Value) -> list[Value]:
 
 @imports("Concat")
 def concat(b: Builder, layer: Layer, first: Value, *others: Value) -> Value:
-    return b.apply(ops.Concat(_axis(b, layer.concat_param, "concat_dim", first)), first, *others)
+    axis = _axis(b, layer.concat_param, "concat_dim", first)
+    return b.apply(ops.Concat(axis), first, *others)
 
 
 @imports("Slice")
 def slice_(b: Builder, layer: Layer, x: Value) -> list[Value]:
-    axis, points = _axis(b, layer.slice_param, "slice_dim", x), layer.slice_param.slice_point
+    axis = _axis(b, layer.slice_param, "slice_dim", x)
+    points = layer.slice_param.slice_point
     if not points:
         return compose.split_evenly(b, x, axis, len(layer.top))
-    size = x.tensor.shape_of_rank(b.rank(x))[axis]
-    bounds = list(itertools.pairwise([0, *points, size if isinstance(size, int) else ops.END]))
-    if any(start >= end for start, end in bounds):
+    size = ranked_shape(b, x)[axis]
+    limit = size if isinstance(size, int) else ops.END
+    if any(start >= end for start, end in itertools.pairwise([0, *points, limit])):
         raise ShapeError(f"slice_point {points} must rise, and lie inside the {size} cells of axis {axis}")
-    return [compose.take(b, x, axis, start, end) for start, end in (*bounds[:-1], (points[-1], ops.END))]
+    bounds = itertools.pairwise([0, *points, ops.END])
+    return [compose.take(b, x, axis, start, end) for start, end in bounds]
 
 
 def _axis(b: Builder, settings: Message, old_name: str, x: Value) -> int:
@@ -48,45 +52,59 @@ def _axis(b: Builder, settings: Message, old_name: str, x: Value) -> int:
 
 @imports("Reshape")
 def reshape(b: Builder, layer: Layer, x: Value) -> Value:
-    settings, rank = layer.reshape_param, b.rank(x)
-    start = normalize_axis(settings.axis, rank + 1)
+    settings = layer.reshape_param
+    rank = b.rank(x)
+    start = normalize_axis(settings.axis, rank + 1)  # here -1 is the place after the last axis
     end = rank if settings.num_axes == -1 else start + settings.num_axes
     if not start <= end <= rank:
         raise ShapeError(f"num_axes {settings.num_axes} from axis {start} does not fit the shape {describe(x.shape)}")
-    kept = [b.apply(ops.Shape(end), x)] if end < rank else []
-    return b.apply(ops.Reshape(copy_zeros=True), x, compose.joined(b, [0] * start + settings.shape.dim, *kept))
+    trailing = [b.apply(ops.Shape(end), x)] if end < rank else []
+    shape = compose.joined(b, [0] * start + settings.shape.dim, *trailing)
+    return b.apply(ops.Reshape(copy_zeros=True), x, shape)
 
 
 @imports("Flatten")
 def flatten(b: Builder, layer: Layer, x: Value) -> Value:
-    first, last = (normalize_axis(axis, b.rank(x)) for axis in (layer.flatten_param.axis, layer.flatten_param.end_axis))
+    settings = layer.flatten_param
+    first = normalize_axis(settings.axis, b.rank(x))
+    last = normalize_axis(settings.end_axis, b.rank(x))
     return b.apply(ops.Flatten(first, last + 1), x)
 
 
 @imports("Permute")
 def permute(b: Builder, layer: Layer, x: Value) -> Value:
     order = layer.permute_param.order
-    return compose.transpose(b, x, *order, *(axis for axis in range(b.rank(x)) if axis not in order))
+    rest = [axis for axis in range(b.rank(x)) if axis not in order]
+    return compose.transpose(b, x, *order, *rest)
 
 
 @imports("Tile")
 def tile(b: Builder, layer: Layer, x: Value) -> Value:
-    tiled, tiles = normalize_axis(layer.tile_param.axis, b.rank(x)), layer.tile_param.tiles
-    if tiles < 1:
-        raise ModelError(f"tiles {tiles} must be at least 1")
-    return b.apply(ops.Tile(), x, [tiles if axis == tiled else 1 for axis in range(b.rank(x))])
+    settings = layer.tile_param
+    axis = normalize_axis(settings.axis, b.rank(x))
+    if settings.tiles < 1:
+        raise ModelError(f"tiles {settings.tiles} must be at least 1")
+    repeats = [1] * b.rank(x)
+    repeats[axis] = settings.tiles
+    return b.apply(ops.Tile(), x, repeats)
 
 
 @imports("Crop")
 def crop(b: Builder, layer: Layer, x: Value, like: Value) -> Value:
-    axes, offsets = range(normalize_axis(layer.crop_param.axis, b.rank(x)), b.rank(x)), layer.crop_param.offset or [0]
-    if len(offsets) not in (1, len(axes)):
+    rank = b.rank(x)
+    first = normalize_axis(layer.crop_param.axis, rank)
+    axes = range(first, rank)
+    offsets = layer.crop_param.offset or [0]
+    if len(offsets) == 1:
+        offsets = offsets * len(axes)
+    if len(offsets) != len(axes):
         raise ModelError(f"offset needs one value, or one for each of {len(axes)} axes, but has {len(offsets)}")
-    offsets = offsets * (len(axes) // len(offsets))
-    like.tensor.shape_of_rank(b.rank(x), "the second bottom")
-    y = b.apply(ops.Slice(), x, axes, offsets, b.add(b.apply(ops.Shape(axes[0]), like), offsets))
+    like.tensor.shape_of_rank(rank, "the second bottom")
+    ends = b.add(b.apply(ops.Shape(first), like), offsets)
+    y = b.apply(ops.Slice(), x, axes, offsets, ends)
     # A slice is clamped, but Caffe refuses a crop that overhangs. So does this Reshape, at whatever size.
-    return compose.reshape(b, y, b.apply(ops.Shape(0, axes[0]), x), b.apply(ops.Shape(axes[0]), like))
+    kept = b.apply(ops.Shape(0, first), x)
+    return compose.reshape(b, y, kept, b.apply(ops.Shape(first), like))
 
 
 @imports("BatchReindex")
@@ -96,9 +114,11 @@ def batch_reindex(b: Builder, layer: Layer, x: Value, order: Value) -> Value:
 
 @imports("ShuffleChannel")
 def shuffle_channel(b: Builder, layer: Layer, x: Value) -> Value:
-    shape = compose.joined(b, compose.size(b, x, 0), layer.shuffle_channel_param.group, -1, b.apply(ops.Shape(2), x))
-    grouped = b.apply(ops.Reshape(), x, shape)
-    return b.apply(ops.Flatten(1, 3), compose.move_axis(b, grouped, 1, 2))
+    batch = compose.size(b, x, 0)
+    spatial_sizes = b.apply(ops.Shape(2), x)
+    grouped = compose.reshape(b, x, batch, layer.shuffle_channel_param.group, -1, spatial_sizes)
+    shuffled = compose.move_axis(b, grouped, 1, 2)
+    return b.apply(ops.Flatten(1, 3), shuffled)
 
 
 @imports("Upsample")
@@ -112,17 +132,21 @@ def upsample(b: Builder, layer: Layer, x: Value, mask: Value | None = None) -> V
 @imports("Interp")
 def interp(b: Builder, layer: Layer, x: Value, like: Value | None = None) -> Value:
     settings = layer.interp_param
-    if max(settings.pad_beg, settings.pad_end) > 0 or min(settings.zoom_factor, settings.shrink_factor) < 1:
+    pads = (settings.pad_beg, settings.pad_end)
+    if max(pads) > 0 or min(settings.zoom_factor, settings.shrink_factor) < 1:
         raise ModelError("pad_beg and pad_end can only crop, and zoom_factor and shrink_factor must be at least 1")
-    if settings.pad_beg or settings.pad_end:
-        x = compose.pad(b, x, [(settings.pad_beg, settings.pad_end)] * 2, ops.PadMode.CONSTANT)
+    if any(pads):
+        x = compose.pad(b, x, [pads, pads], ops.PadMode.CONSTANT)
     if like:
         sizes = b.apply(ops.Shape(2), like)
     elif settings.has("zoom_factor", "shrink_factor"):
-        steps = b.div(b.sub(b.apply(ops.Shape(2), x), 1), settings.shrink_factor)
-        sizes = compose.affine(b, steps, settings.zoom_factor, 1)
+        # The corners are aligned, so the factors apply to the gaps between cells.
+        gaps = b.sub(b.apply(ops.Shape(2), x), 1)
+        gaps = b.div(gaps, settings.shrink_factor)
+        sizes = compose.affine(b, gaps, settings.zoom_factor, 1)
     elif min(settings.height, settings.width) > 0:
         sizes = compose.joined(b, [settings.height, settings.width])
     else:
         raise ModelError("it needs height and width, zoom_factor, shrink_factor or a second bottom")
-    return b.apply(ops.Resize((2, 3), Interpolation.LINEAR, Coordinates.ALIGN_CORNERS), x, sizes)
+    op = ops.Resize((2, 3), Interpolation.LINEAR, Coordinates.ALIGN_CORNERS)
+    return b.apply(op, x, sizes)

@@ -6,7 +6,7 @@ from nncc.errors import ModelError, UnsupportedError
 from nncc.frontends.onnx.operators.activations import trailing_axes
 from nncc.frontends.onnx.operators.registry import choose, imports
 from nncc.frontends.onnx.tensors import dtype_of
-from nncc.frontends.shapes import reshaped_like
+from nncc.frontends.shapes import per_channel, reshaped_like
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
@@ -61,7 +61,7 @@ def _running(b: Builder, old: Value, new: Value, momentum: float) -> Value:
 @imports("InstanceNormalization", in_float32=True)
 def instance_normalization(b: Builder, x: Value, gain: Value, shift: Value, *, epsilon: float = 1e-5) -> Value:
     y = compose.standardize(b, x, range(2, b.rank(x)), epsilon)
-    return _per_channel(b, y, gain, shift)
+    return per_channel(b, y, gain, shift)
 
 
 @imports("GroupNormalization", since=18, in_float32=True)
@@ -80,7 +80,7 @@ def group_normalization(
     # Opset 18 has one gain for each group, later ones one for each channel.
     gain = compose.reshape(b, gain, num_groups, -1)
     shift = compose.reshape(b, shift, num_groups, -1)
-    y = _per_channel(b, y, gain, shift)
+    y = per_channel(b, y, gain, shift)
     return b.apply(ops.Flatten(1, 3), y)
 
 
@@ -124,12 +124,6 @@ def lp_normalization(b: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Val
 @imports("LRN")
 def lrn(b: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
     return b.apply(ops.Lrn(size, alpha, beta, bias), x)
-
-
-def _per_channel(b: Builder, x: Value, gain: Value, shift: Value) -> Value:
-    rank = b.rank(x)
-    y = b.mul(x, compose.along(b, gain, 1, rank))
-    return b.add(y, compose.along(b, shift, 1, rank))
 
 
 def _check_stash(stash_type: int) -> None:

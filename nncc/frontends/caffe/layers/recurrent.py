@@ -1,0 +1,111 @@
+"""LSTM and RNN. Their second bottom multiplies the states before each step, so a 0 in it starts a new sequence."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nncc.errors import ModelError
+from nncc.frontends.caffe.layers.learned import linear
+from nncc.frontends.caffe.layers.registry import Layer, imports
+from nncc.frontends.caffe.weights import Parameter
+from nncc.frontends.shapes import ranked_shape
+from nncc.ir import compose, ops
+from nncc.ir.builder import Builder
+from nncc.ir.graph import Value
+from nncc.ir.ops import Unary
+from nncc.ir.scan import Body, scan
+
+
+class Bottoms(NamedTuple):
+    x: Value
+    static: Value | None
+    """An input that is the same at every step."""
+    first_states: Sequence[Value]
+    """Empty unless expose_hidden is set."""
+
+
+@imports("LSTM")
+def lstm(b: Builder, layer: Layer, x: Value, continues: Value, *more: Value) -> Sequence[Value]:
+    width = layer.recurrent_param.num_output
+    bottoms = _bottoms(b, layer, x, more, state_count=2)
+    own = [Parameter("u", (4 * width, width))]
+    terms, (recurrent,) = _input_terms(b, layer, bottoms, 4 * width, own)
+
+    def step(b: Body, states: Sequence[Value], items: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        term, continues = items
+        hidden, cell = (b.mul(state, continues) for state in states)
+        sums = b.add(term, linear(b, hidden, b.capture(recurrent)))
+        *gates, new = compose.split_evenly(b, sums, 1, 4)
+        admit, keep, emit = (b.apply(Unary.SIGMOID, gate) for gate in gates)
+        kept = b.mul(keep, cell)
+        admitted = b.mul(admit, b.apply(Unary.TANH, new))
+        cell = b.add(kept, admitted)
+        hidden = b.mul(emit, b.apply(Unary.TANH, cell))
+        return [hidden, cell], [hidden]
+
+    states = _first_states(b, layer, bottoms, state_count=2)
+    continues = compose.unsqueeze(b, continues, 2)
+    *last, y = scan(b, step, states, [terms, continues])
+    return _tops(b, layer, y, last)
+
+
+@imports("RNN")
+def rnn(b: Builder, layer: Layer, x: Value, continues: Value, *more: Value) -> Sequence[Value]:
+    width = layer.recurrent_param.num_output
+    bottoms = _bottoms(b, layer, x, more, state_count=1)
+    square = (width, width)
+    own = [Parameter("u", square), Parameter("v", square), Parameter("c", (width,))]
+    terms, (recurrent, weights, bias) = _input_terms(b, layer, bottoms, width, own)
+
+    def step(b: Body, states: Sequence[Value], items: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        term, continues = items
+        hidden = b.mul(states[0], continues)
+        sums = b.add(term, linear(b, hidden, b.capture(recurrent)))
+        hidden = b.apply(Unary.TANH, sums)
+        return [hidden], [hidden]
+
+    states = _first_states(b, layer, bottoms, state_count=1)
+    continues = compose.unsqueeze(b, continues, 2)
+    *last, hidden = scan(b, step, states, [terms, continues])
+    sums = b.add(linear(b, hidden, weights), bias)
+    return _tops(b, layer, b.apply(Unary.TANH, sums), last)
+
+
+def _bottoms(b: Builder, layer: Layer, x: Value, more: Sequence[Value], state_count: int) -> Bottoms:
+    """The bottoms by role, each input with its features on one axis."""
+    exposed = layer.recurrent_param.expose_hidden
+    static_count = len(more) - state_count if exposed else len(more)
+    if static_count not in (0, 1):
+        raise ModelError(f"it cannot take {len(more) + 2} bottoms with expose_hidden: {str(exposed).lower()}")
+    static = b.apply(ops.Flatten(1), more[0]) if static_count else None
+    x = b.apply(ops.Flatten(2), x)
+    return Bottoms(x, static, more[static_count:])
+
+
+def _input_terms(
+    b: Builder, layer: Layer, bottoms: Bottoms, gates: int, own: Sequence[Parameter]
+) -> tuple[Value, list[Value]]:
+    """What the inputs add to the gates at each step, and the values of the cell's own parameters."""
+    x, static, _ = bottoms
+    weights, bias, *others = layer.parameters(
+        Parameter("w", (gates, ranked_shape(b, x)[-1])),
+        Parameter("b", (gates,)),
+        Parameter("static", (gates, ranked_shape(b, static)[-1])) if static else None,
+        *own,
+    )
+    terms = b.add(linear(b, x, weights), bias)
+    if static:
+        terms = b.add(terms, linear(b, static, others.pop(0)))
+    return terms, others
+
+
+def _first_states(b: Builder, layer: Layer, bottoms: Bottoms, state_count: int) -> list[Value]:
+    batch = compose.size(b, bottoms.x, 1)
+    zeros = compose.filled(b, bottoms.x, 0, batch, layer.recurrent_param.num_output)
+    given = [compose.squeeze(b, state, 0) for state in bottoms.first_states]
+    return given or [zeros] * state_count
+
+
+def _tops(b: Builder, layer: Layer, y: Value, last: Sequence[Value]) -> list[Value]:
+    if not layer.recurrent_param.expose_hidden:
+        return [y]
+    return [y, *(compose.unsqueeze(b, state, 0) for state in last)]
