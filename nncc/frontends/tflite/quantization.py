@@ -1,5 +1,6 @@
 """Between integers and real numbers, and TFLite's own fixed-point rescaling."""
 
+import enum
 import math
 
 import numpy as np
@@ -11,7 +12,27 @@ from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.types import FLOAT32, INT32, Array, kind_of, normalize_axis
 
-_ACTIVATIONS = {0: (None, None), 1: (0, None), 2: (-1, 1), 3: (0, 6)}
+
+class Activation(enum.IntEnum):
+    """What may be fused to the end of an operator."""
+
+    NONE = 0
+    RELU = 1
+    RELU_N1_TO_1 = 2
+    RELU6 = 3
+    TANH = 4
+    SIGN_BIT = 5
+
+
+_BOUNDS: dict[int, tuple[int | None, int | None]] = {
+    Activation.NONE: (None, None),
+    Activation.RELU: (0, None),
+    Activation.RELU_N1_TO_1: (-1, 1),
+    Activation.RELU6: (0, 6),
+}
+_FRACTION_BITS = 31
+_MOST_STEPS = 2**30
+"""Keeps a bound inside int32, however small the scale."""
 
 
 def is_quantized(tensor: Tensor | None) -> bool:
@@ -21,10 +42,11 @@ def is_quantized(tensor: Tensor | None) -> bool:
 def parameters(tensor: Tensor | None) -> Quantization:
     if tensor is None or tensor.quantization is None or not is_quantized(tensor):
         raise ModelError("some of its tensors are quantised and others are not")
-    found, bounds = tensor.quantization, np.iinfo(tensor.dtype)
-    if not (
-        np.isfinite(found.scales) & (found.scales > 0) & (found.zeros >= bounds.min) & (found.zeros <= bounds.max)
-    ).all():
+    found = tensor.quantization
+    bounds = np.iinfo(tensor.dtype)
+    good_scales = np.isfinite(found.scales) & (found.scales > 0)
+    good_zeros = (found.zeros >= bounds.min) & (found.zeros <= bounds.max)
+    if not (good_scales & good_zeros).all():
         raise ModelError(f"tensor {quoted(tensor.name)} has a scale that is not above 0, or a zero point out of range")
     return found
 
@@ -36,53 +58,71 @@ def scale_and_zero(tensor: Tensor | None) -> tuple[float, int]:
     return float(found.scales[0]), int(found.zeros[0])
 
 
+def scale_of(tensor: Tensor | None) -> float:
+    return scale_and_zero(tensor)[0]
+
+
 def centred(b: Builder, x: Value, tensor: Tensor | None) -> Value:
     """The integers less their zero point, so that padding with 0 is right."""
     found = parameters(tensor)
-    return (
-        b.sub(b.cast(x, INT32), _lined_up(b, found.zeros.astype(INT32), found, x))
-        if found.zeros.any()
-        else b.cast(x, INT32)
-    )
+    wide = b.cast(x, INT32)
+    if not found.zeros.any():
+        return wide
+    zeros = _lined_up(b, found.zeros.astype(INT32), found, x)
+    return b.sub(wide, zeros)
 
 
 def dequantized(b: Builder, x: Value, tensor: Tensor) -> Value:
     found = parameters(tensor)
-    return b.mul(b.cast(centred(b, x, tensor), FLOAT32), _lined_up(b, found.scales, found, x))
+    steps = b.cast(centred(b, x, tensor), FLOAT32)
+    return b.mul(steps, _lined_up(b, found.scales, found, x))
 
 
 def quantized(b: Builder, x: Value, tensor: Tensor) -> Value:
     scale, zero = scale_and_zero(tensor)
-    return compose.quantize(b, compose.round_half_away(b, b.div(x, scale)), zero, tensor.dtype)
+    steps = compose.round_half_away(b, b.div(x, scale))
+    return compose.quantize(b, steps, zero, tensor.dtype)
 
 
 def rescaled(b: Builder, x: Value, factors: Array | float) -> Value:
     """Times real factors, each a 31-bit fraction and a power of two."""
+    one = 2**_FRACTION_BITS
     fractions, exponents = np.frexp(np.squeeze(factors))
-    multipliers = np.floor(fractions * 2**31 + 0.5)
-    overflows = multipliers == 2**31
-    multipliers = np.where(exponents < -31, 0, np.where(overflows, 2**30, multipliers))
-    return b.apply(ops.Requantize(), x, b.constant(multipliers, INT32), b.constant(exponents + overflows, INT32))
+    multipliers = np.floor(fractions * one + 0.5)
+    # A fraction that rounds up to 1 does not fit, so it becomes a half of the next power of two.
+    overflows = multipliers == one
+    multipliers = np.where(overflows, one // 2, multipliers)
+    multipliers = np.where(exponents < -_FRACTION_BITS, 0, multipliers)
+    operands = [b.constant(numbers, INT32) for numbers in (multipliers, exponents + overflows)]
+    return b.apply(ops.Requantize(), x, *operands)
 
 
 def activation_bounds(code: int) -> tuple[int | None, int | None]:
-    if code not in _ACTIVATIONS:
-        raise UnsupportedError(f"the fused activation {({4: 'TANH', 5: 'SIGN_BIT'}).get(code, code)} is not supported")
-    return _ACTIVATIONS[code]
+    if code not in _BOUNDS:
+        name = Activation(code).name if code in list(Activation) else code
+        raise UnsupportedError(f"the fused activation {name} is not supported")
+    return _BOUNDS[code]
 
 
 def stored(b: Builder, steps: Value, tensor: Tensor, activation: int) -> Value:
     """Whole steps of the tensor's scale, as its integers, after a fused activation."""
     scale, zero = scale_and_zero(tensor)
-    low, high = (
-        None if bound is None else int(math.copysign(min(abs(bound) / scale + 0.5, 2**30), bound))
-        for bound in activation_bounds(activation)
-    )
-    return compose.quantize(b, compose.clip(b, steps, low, high), zero, tensor.dtype)
+    low, high = (_in_steps(bound, scale) for bound in activation_bounds(activation))
+    activated = compose.clip(b, steps, low, high)
+    return compose.quantize(b, activated, zero, tensor.dtype)
+
+
+def _in_steps(bound: int | None, scale: float) -> int | None:
+    """Halves go away from zero."""
+    if bound is None:
+        return None
+    magnitude = min(abs(bound) / scale + 0.5, _MOST_STEPS)
+    return int(math.copysign(magnitude, bound))
 
 
 def _lined_up(b: Builder, numbers: Array, quantization: Quantization, x: Value) -> Array:
     rank = b.rank(x)
-    if len(numbers) == 1 or rank == 1:
+    if len(numbers) == 1 or rank == 1:  # the axis that a bias states is not to be trusted
         return numbers.squeeze()
-    return numbers.reshape((-1,) + (1,) * (rank - 1 - normalize_axis(quantization.axis, rank)))
+    later_axes = rank - 1 - normalize_axis(quantization.axis, rank)
+    return numbers.reshape(-1, *[1] * later_axes)

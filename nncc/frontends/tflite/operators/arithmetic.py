@@ -12,10 +12,12 @@ from nncc.ir.graph import Value
 from nncc.ir.ops import Binary, Compare, Reduction, Unary
 from nncc.ir.types import kind_of, normalize_axis
 
-_UNARY = {
-    name.upper(): Unary(name)
-    for name in ("abs", "neg", "sign", "relu", "floor", "ceil", "round", "sqrt", "exp", "log", "sin", "cos", "tanh")
-}
+_SPARE_BITS = 20
+"""How far TFLite shifts both sides of a quantised sum before it brings them to one scale."""
+_LEAST_NORM = 1e-6
+
+_SAME_NAMES = ("ABS", "NEG", "SIGN", "RELU", "FLOOR", "CEIL", "ROUND", "SQRT", "EXP", "LOG", "SIN", "COS", "TANH")
+_UNARY = {name: Unary[name] for name in _SAME_NAMES}
 _UNARY |= {"LOGISTIC": Unary.SIGMOID, "LOGICAL_NOT": Unary.NOT}
 _BINARY: dict[str, Binary | Compare] = {
     "DIV": Binary.DIV,
@@ -58,7 +60,9 @@ _OF_ONE: dict[str, Callable[[Builder, Value], Value]] = {
 
 @imports(*_UNARY, *_OF_ONE)
 def unary(b: Builder, x: Value, *, operator: Operator) -> Value:
-    return b.apply(_UNARY[operator.kind], x) if operator.kind in _UNARY else _OF_ONE[operator.kind](b, x)
+    if operator.kind in _UNARY:
+        return b.apply(_UNARY[operator.kind], x)
+    return _OF_ONE[operator.kind](b, x)
 
 
 @imports(*_BINARY)
@@ -67,29 +71,33 @@ def binary(b: Builder, x: Value, y: Value, *, operator: Operator) -> Value:
 
 
 def integer_sum(b: Builder, x: Value, y: Value, *, operator: Operator, fused_activation_function: int = 0) -> Value:
-    """Both sides are brought to one scale with 20 bits to spare."""
-    scales = [quantization.scale_and_zero(tensor)[0] for tensor in operator.inputs]
+    result = operator.outputs[0]
+    scales = [quantization.scale_of(tensor) for tensor in operator.inputs]
     common = 2 * max(scales)
-    terms = (
-        quantization.rescaled(b, b.mul(quantization.centred(b, value, tensor), 1 << 20), scale / common)
-        for value, tensor, scale in zip((x, y), operator.inputs, scales, strict=True)
-    )
-    factor = common / (quantization.scale_and_zero(operator.outputs[0])[0] * (1 << 20))
-    steps = quantization.rescaled(b, b.apply(Binary(operator.kind.lower()), *terms), factor)
-    return quantization.stored(b, steps, operator.outputs[0], fused_activation_function)
+    factor = common / (quantization.scale_of(result) * 2**_SPARE_BITS)
+    terms = []
+    for value, tensor, scale in zip((x, y), operator.inputs, scales, strict=True):
+        shifted = b.mul(quantization.centred(b, value, tensor), 2**_SPARE_BITS)
+        terms.append(quantization.rescaled(b, shifted, scale / common))
+    total = b.apply(Binary[operator.kind], *terms)
+    steps = quantization.rescaled(b, total, factor)
+    return quantization.stored(b, steps, result, fused_activation_function)
 
 
 def integer_product(b: Builder, x: Value, y: Value, *, operator: Operator, fused_activation_function: int = 0) -> Value:
-    first, second, result = (quantization.scale_and_zero(t)[0] for t in (*operator.inputs, operator.outputs[0]))
-    product = b.mul(*(quantization.centred(b, v, tensor) for v, tensor in zip((x, y), operator.inputs, strict=True)))
-    steps = quantization.rescaled(b, product, first * second / result)
-    return quantization.stored(b, steps, operator.outputs[0], fused_activation_function)
+    first, second = operator.inputs
+    result = operator.outputs[0]
+    factor = quantization.scale_of(first) * quantization.scale_of(second) / quantization.scale_of(result)
+    x = quantization.centred(b, x, first)
+    y = quantization.centred(b, y, second)
+    steps = quantization.rescaled(b, b.mul(x, y), factor)
+    return quantization.stored(b, steps, result, fused_activation_function)
 
 
 @imports("ADD", "SUB", on_integers=integer_sum)
 @imports("MUL", on_integers=integer_product)
 def arithmetic(b: Builder, x: Value, y: Value, *, operator: Operator) -> Value:
-    return b.apply(Binary(operator.kind.lower()), x, y)
+    return b.apply(Binary[operator.kind], x, y)
 
 
 @imports("GREATER", "GREATER_EQUAL")
@@ -106,7 +114,9 @@ def not_equal(b: Builder, x: Value, y: Value) -> Value:
 def floor_div(b: Builder, x: Value, y: Value) -> Value:
     if kind_of(x.dtype) == "f":
         return b.apply(Unary.FLOOR, b.div(x, y))
-    return b.div(b.sub(x, b.apply(Binary.MOD, x, y)), y)
+    # Integer division rounds toward zero, so the remainder is taken off first.
+    remainder = b.apply(Binary.MOD, x, y)
+    return b.div(b.sub(x, remainder), y)
 
 
 @imports("SQUARED_DIFFERENCE")
@@ -122,8 +132,9 @@ def add_all(b: Builder, first: Value, *others: Value) -> Value:
 
 @imports("SELECT", "SELECT_V2")
 def select(b: Builder, condition: Value, x: Value, y: Value, *, operator: Operator) -> Value:
-    by_sample = operator.kind == "SELECT" and condition.tensor.rank == 1
-    return compose.where(b, compose.along(b, condition, 0, b.rank(x)) if by_sample else condition, x, y)
+    if operator.kind == "SELECT" and condition.tensor.rank == 1:  # it then picks whole samples
+        condition = compose.along(b, condition, 0, b.rank(x))
+    return compose.where(b, condition, x, y)
 
 
 @imports("LEAKY_RELU")
@@ -138,13 +149,15 @@ def gelu(b: Builder, x: Value, *, approximate: bool = False) -> Value:
 
 @imports("SOFTMAX")
 def softmax(b: Builder, x: Value, *, beta: float) -> Value:
-    return b.apply(ops.Softmax((-1,)), compose.affine(b, x, beta))
+    scaled = compose.affine(b, x, beta)
+    return b.apply(ops.Softmax((-1,)), scaled)
 
 
 @imports("L2_NORMALIZATION")
 def l2_normalization(b: Builder, x: Value) -> Value:
-    norm = b.apply(Unary.SQRT, compose.reduce(b, Reduction.SUM, b.mul(x, x), [-1]))
-    return b.div(x, b.apply(Binary.MAX, norm, 1e-6))
+    total = compose.reduce(b, Reduction.SUM, b.mul(x, x), [-1])
+    norm = b.apply(Unary.SQRT, total)
+    return b.div(x, b.apply(Binary.MAX, norm, _LEAST_NORM))
 
 
 @imports(*_REDUCTIONS)
@@ -156,7 +169,8 @@ def reduce(b: Builder, x: Value, axes: Value, *, operator: Operator, keep_dims: 
 @imports("ARG_MAX", "ARG_MIN")
 def arg_max(b: Builder, x: Value, axis: Value, *, operator: Operator) -> Value:
     (along,) = numbers(axis, "the axis", 1)
-    return compose.squeeze(b, b.apply(ops.ArgMax(along, smallest=operator.kind == "ARG_MIN"), x), along)
+    op = ops.ArgMax(along, smallest=operator.kind == "ARG_MIN")
+    return compose.squeeze(b, b.apply(op, x), along)
 
 
 @imports("TOPK_V2")
@@ -166,4 +180,5 @@ def top_k(b: Builder, x: Value, k: Value) -> Sequence[Value]:
 
 @imports("CUMSUM")
 def cumulative_sum(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    return b.apply(ops.Cumulative(False, exclusive, reverse), x, axis)
+    op = ops.Cumulative(exclusive=exclusive, reverse=reverse)
+    return b.apply(op, x, axis)

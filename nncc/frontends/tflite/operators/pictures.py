@@ -14,47 +14,59 @@ from nncc.ir.ops import Coordinates, Interpolation, Nearest, PadMode, Pooling
 from nncc.ir.padding import Padding, Window
 from nncc.ir.types import FLOAT32, INT32, INT64
 
+_PADDINGS = {0: Padding.SAME, 1: Padding.VALID}
+_MIRROR_MODES = {0: PadMode.REFLECT, 1: PadMode.SYMMETRIC}
+_EXACT_FACTORS = (1, 2, 4, 8)
+"""Enlarging by one of these involves no rounding."""
+
 
 def padding_of(code: int) -> Padding:
-    if code not in (0, 1):
+    if code not in _PADDINGS:
         raise ModelError(f"padding {code} is neither SAME nor VALID")
-    return Padding.VALID if code else Padding.SAME
+    return _PADDINGS[code]
 
 
 def _window(operator: Operator) -> Window:
-    kernel, strides = (
-        tuple(operator.options.get(name, 0) for name in names)
-        for names in (("filter_height", "filter_width"), ("stride_h", "stride_w"))
-    )
-    return Window(kernel, strides, padding=padding_of(operator.options.get("padding", 0)))
+    options = operator.options
+    kernel = (options.get("filter_height", 0), options.get("filter_width", 0))
+    strides = (options.get("stride_h", 0), options.get("stride_w", 0))
+    return Window(kernel, strides, padding=padding_of(options.get("padding", 0)))
 
 
 def integer_average_pool(b: Builder, x: Value, *, operator: Operator, fused_activation_function: int = 0) -> Value:
     """The stored integers are averaged, and halves go away from zero."""
+    result = operator.outputs[0]
     mean = pool(b, b.cast(x, FLOAT32), operator=operator)
     # No mean lies this near to a half without being one, and the float division cannot miss it by as much.
     half = 0.5 + 0.25 / _window(operator).taps
-    rounded = b.cast(b.add(mean, b.mul(b.apply(ops.Unary.SIGN, mean), half)), INT32)
-    steps = b.sub(rounded, quantization.scale_and_zero(operator.outputs[0])[1])
-    return quantization.stored(b, steps, operator.outputs[0], fused_activation_function)
+    nudge = b.mul(b.apply(ops.Unary.SIGN, mean), half)
+    rounded = b.cast(b.add(mean, nudge), INT32)
+    _, zero = quantization.scale_and_zero(result)
+    return quantization.stored(b, b.sub(rounded, zero), result, fused_activation_function)
 
 
 @imports("MAX_POOL_2D")
 @imports("AVERAGE_POOL_2D", on_integers=integer_average_pool)
 def pool(b: Builder, x: Value, *, operator: Operator) -> Value:
-    op = ops.Pool(Pooling.MAX if operator.kind == "MAX_POOL_2D" else Pooling.AVERAGE, _window(operator))
+    kind = Pooling.MAX if operator.kind == "MAX_POOL_2D" else Pooling.AVERAGE
+    op = ops.Pool(kind, _window(operator))
     return compose.in_channels_first(b, x, functools.partial(b.apply, op))
 
 
 @imports("L2_POOL_2D")
 def l2_pool(b: Builder, x: Value, *, operator: Operator) -> Value:
-    return compose.in_channels_first(b, x, lambda x: compose.l2_pool(b, x, Pooling.AVERAGE, _window(operator)))
+    def pooled(x: Value) -> Value:
+        return compose.l2_pool(b, x, Pooling.AVERAGE, _window(operator))
+
+    return compose.in_channels_first(b, x, pooled)
 
 
 @imports("LOCAL_RESPONSE_NORMALIZATION")
 def lrn(b: Builder, x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:
     size = 2 * radius + 1
-    return compose.in_channels_first(b, x, functools.partial(b.apply, ops.Lrn(size, alpha * size, beta, bias)))
+    # Lrn divides alpha by the size, which TFLite does not.
+    op = ops.Lrn(size, alpha * size, beta, bias)
+    return compose.in_channels_first(b, x, functools.partial(b.apply, op))
 
 
 @imports("RESIZE_BILINEAR")
@@ -63,8 +75,13 @@ def resize_bilinear(
 ) -> Value:
     if align_corners and half_pixel_centers:
         raise ModelError("align_corners and half_pixel_centers exclude each other")
-    plain = Coordinates.HALF_PIXEL if half_pixel_centers else Coordinates.ASYMMETRIC
-    op = ops.Resize((1, 2), Interpolation.LINEAR, Coordinates.ALIGN_CORNERS if align_corners else plain)
+    if align_corners:
+        coordinates = Coordinates.ALIGN_CORNERS
+    elif half_pixel_centers:
+        coordinates = Coordinates.HALF_PIXEL
+    else:
+        coordinates = Coordinates.ASYMMETRIC
+    op = ops.Resize((1, 2), Interpolation.LINEAR, coordinates)
     return b.apply(op, x, b.cast(sizes, INT64))
 
 
@@ -72,28 +89,48 @@ def resize_bilinear(
 def resize_nearest(
     b: Builder, x: Value, sizes: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
-    known, shape = sizes.tensor.numbers("the sizes"), x.tensor.shape_of_rank(4)[1:3]
-    pairs = zip(known or (), shape, strict=False)
-    if (
-        known
-        and not align_corners
-        and all(isinstance(old, int) and old and new in (old, 2 * old, 4 * old, 8 * old) for new, old in pairs)
-    ):
+    if _is_exact_enlargement(x, sizes) and not align_corners:
         b.pinned = True
-        return b.apply(
-            ops.Resize((1, 2), Interpolation.NEAREST, Coordinates.ASYMMETRIC, Nearest.FLOOR), x, b.cast(sizes, INT64)
-        )
+        op = ops.Resize((1, 2), Interpolation.NEAREST, Coordinates.ASYMMETRIC, Nearest.FLOOR)
+        return b.apply(op, x, b.cast(sizes, INT64))
     # Other ratios can hang on the last bit, so the cells are worked out with TFLite's own float arithmetic.
     for axis in (1, 2):
-        old, new = compose.size(b, x, axis), b.cast(compose.take(b, sizes, 0, axis - 1, axis), INT64)
-        spans = [
-            b.cast(b.apply(ops.Binary.MAX, b.sub(size, int(align_corners)), floor), FLOAT32)
-            for size, floor in ((old, 0), (new, 1))
-        ]
-        places = b.mul(b.add(b.cast(compose.positions(b, new), FLOAT32), 0.5 * half_pixel_centers), b.div(*spans))
-        cells = b.cast(compose.round_half_away(b, places) if align_corners else places, INT64)
-        x = b.apply(ops.Gather(axis), x, b.apply(ops.Binary.MIN, cells, b.sub(old, 1)))
+        old = compose.size(b, x, axis)
+        new = compose.take(b, sizes, 0, axis - 1, axis)
+        cells = _nearest_cells(b, old, b.cast(new, INT64), align_corners, half_pixel_centers)
+        x = b.apply(ops.Gather(axis), x, cells)
     return x
+
+
+def _is_exact_enlargement(x: Value, sizes: Value) -> bool:
+    known = sizes.tensor.numbers("the sizes")
+    picture = x.tensor.shape_of_rank(4)[1:3]
+    if not known:
+        return False
+    for new, old in zip(known, picture, strict=False):
+        if not isinstance(old, int) or old == 0:
+            return False
+        if new not in [old * factor for factor in _EXACT_FACTORS]:
+            return False
+    return True
+
+
+def _nearest_cells(b: Builder, old: Value, new: Value, align_corners: bool, half_pixel_centers: bool) -> Value:
+    """For each of `new` cells on an axis, the index of the one among `old` that it copies."""
+
+    def span(size: Value, least: int) -> Value:
+        gaps = b.sub(size, 1 if align_corners else 0)
+        return b.cast(b.apply(ops.Binary.MAX, gaps, least), FLOAT32)
+
+    old_span = span(old, least=0)
+    new_span = span(new, least=1)
+    places = b.cast(compose.positions(b, new), FLOAT32)
+    places = b.add(places, 0.5 if half_pixel_centers else 0.0)
+    places = b.mul(places, b.div(old_span, new_span))
+    if align_corners:
+        places = compose.round_half_away(b, places)
+    cells = b.cast(places, INT64)
+    return b.apply(ops.Binary.MIN, cells, b.sub(old, 1))
 
 
 @imports("DEPTH_TO_SPACE")
@@ -109,17 +146,20 @@ def space_to_depth(b: Builder, x: Value, *, block_size: int) -> Value:
 @imports("SPACE_TO_BATCH_ND")
 def space_to_batch(b: Builder, x: Value, block: Value, paddings: Value) -> Value:
     blocks = _blocks(b, x, block)
-    count, x = len(blocks), padded(b, x, paddings, PadMode.CONSTANT, first_axis=1)
-    sizes, rest = (
-        [b.div(compose.size(b, x, axis), size) for axis, size in enumerate(blocks, 1)],
-        b.apply(ops.Shape(count + 1), x),
-    )
-    x = compose.reshape(
-        b, x, compose.size(b, x, 0), *(part for pair in zip(sizes, blocks, strict=True) for part in pair), rest
-    )
-    x = compose.transpose(
-        b, x, *range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, b.rank(x))
-    )
+    count = len(blocks)
+    x = padded(b, x, paddings, PadMode.CONSTANT, first_axis=1)
+    # Each spatial axis becomes two: the block, and the place in it. The places then move in front of the batch.
+    split: list[Value | int] = []
+    for axis, size in enumerate(blocks, 1):
+        split += [b.div(compose.size(b, x, axis), size), size]
+    rest = b.apply(ops.Shape(count + 1), x)
+    batch = compose.size(b, x, 0)
+    x = compose.reshape(b, x, batch, *split, rest)
+    end = 2 * count + 1
+    block_axes = range(1, end, 2)
+    place_axes = range(2, end, 2)
+    rest_axes = range(end, b.rank(x))
+    x = compose.transpose(b, x, *place_axes, 0, *block_axes, *rest_axes)
     return b.apply(ops.Flatten(0, count + 1), x)
 
 
@@ -127,9 +167,15 @@ def space_to_batch(b: Builder, x: Value, block: Value, paddings: Value) -> Value
 def batch_to_space(b: Builder, x: Value, block: Value, crops: Value) -> Value:
     blocks = _blocks(b, x, block)
     count = len(blocks)
-    x = compose.reshape(b, x, blocks, b.div(compose.size(b, x, 0), math.prod(blocks)), b.apply(ops.Shape(1), x))
-    pairs = (axis for number in range(count) for axis in (count + 1 + number, number))
-    x = compose.transpose(b, x, count, *pairs, *range(2 * count + 1, b.rank(x)))
+    # The batch gives up an axis for the place in each block, which then moves behind its spatial axis.
+    batch = b.div(compose.size(b, x, 0), math.prod(blocks))
+    sample = b.apply(ops.Shape(1), x)
+    x = compose.reshape(b, x, blocks, batch, sample)
+    order = [count]
+    for place_axis in range(count):
+        order += [count + 1 + place_axis, place_axis]
+    order += range(2 * count + 1, b.rank(x))
+    x = compose.transpose(b, x, *order)
     for axis in range(1, count + 1):
         x = b.apply(ops.Flatten(axis, axis + 2), x)
     return padded(b, x, b.sub(0, crops), PadMode.CONSTANT, first_axis=1)
@@ -145,17 +191,20 @@ def _blocks(b: Builder, x: Value, block: Value) -> list[int]:
 def padded(b: Builder, x: Value, paddings: Value, mode: PadMode, *fill: Value, first_axis: int = 0) -> Value:
     """`paddings` has a row (before, after) for each axis."""
     count, _ = paddings.tensor.shape_of_rank(2, "the paddings")
-    axes = range(first_axis, first_axis + count if first_axis and isinstance(count, int) else b.rank(x))
-    return b.apply(ops.Pad(mode), x, axes, *(b.apply(ops.Gather(1), paddings, side) for side in (0, 1)), *fill)
+    end = first_axis + count if first_axis and isinstance(count, int) else b.rank(x)
+    before = b.apply(ops.Gather(1), paddings, 0)
+    after = b.apply(ops.Gather(1), paddings, 1)
+    return b.apply(ops.Pad(mode), x, range(first_axis, end), before, after, *fill)
 
 
 @imports("PAD", "PADV2")
 def pad(b: Builder, x: Value, paddings: Value, value: Value | None = None) -> Value:
-    return padded(b, x, paddings, PadMode.CONSTANT, *([compose.scalar(b, value)] if value else []))
+    fill = [compose.scalar(b, value)] if value else []
+    return padded(b, x, paddings, PadMode.CONSTANT, *fill)
 
 
 @imports("MIRROR_PAD")
 def mirror_pad(b: Builder, x: Value, paddings: Value, *, mode: int = 0) -> Value:
-    if mode not in (0, 1):
+    if mode not in _MIRROR_MODES:
         raise ModelError(f"mode {mode} is neither REFLECT nor SYMMETRIC")
-    return padded(b, x, paddings, PadMode.SYMMETRIC if mode else PadMode.REFLECT)
+    return padded(b, x, paddings, _MIRROR_MODES[mode])

@@ -3,6 +3,7 @@
 The keyword `operator` receives the operator itself. A fused activation is applied unless the importer asks for it.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from typing import Any, TypeVar
 
 from nncc.errors import ModelError
 from nncc.frontends.tflite import quantization
-from nncc.frontends.tflite.reader import Operator
+from nncc.frontends.tflite.quantization import Activation
+from nncc.frontends.tflite.reader import Operator, Tensor
 from nncc.ir import compose
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
@@ -29,32 +31,27 @@ class Importer:
 
     def run(self, b: Builder, operator: Operator, inputs: Sequence[Value | None]) -> list[Value]:
         """Without integer arithmetic of its own, a quantised operator works on the real numbers."""
-        ends = [*operator.inputs[:1], *operator.outputs[:1]]
         if not operator.outputs:
             raise ModelError("it has no outputs")
-        if self.on_integers and quantization.is_quantized(ends[-1]) and ends[-1] and ends[-1].dtype.itemsize == 1:
+        if self.on_integers and _is_quantized_to_bytes(operator.outputs[0]):
             return _call(self.on_integers, b, operator, inputs)
-        reals = [
-            quantization.dequantized(b, value, tensor)
-            if value and tensor and quantization.is_quantized(tensor)
-            else value
-            for value, tensor in zip(inputs, operator.inputs, strict=True)
-        ]
-        is_applied = _ACTIVATION in inspect.signature(self.function).parameters
-        low, high = quantization.activation_bounds(0 if is_applied else operator.options.get(_ACTIVATION, 0))
-        results = [
-            b.apply(Unary.RELU, value) if (low, high) == (0, None) else compose.clip(b, value, low, high)
-            for value in _call(self.function, b, operator, reals)
-        ]
-        return [
-            quantization.quantized(b, value, tensor)
-            if quantization.is_quantized(tensor) and kind_of(value.dtype) == "f"
-            else value
-            for value, tensor in zip(results, operator.outputs, strict=False)
-        ] + results[len(operator.outputs) :]
+        operands = zip(inputs, operator.inputs, strict=True)
+        reals = [_as_real(b, value, tensor) for value, tensor in operands]
+        low, high = quantization.activation_bounds(self._activation_to_apply(operator))
+        results = _call(self.function, b, operator, reals)
+        results = [_activated(b, y, low, high) for y in results]
+        for index, tensor in enumerate(operator.outputs[: len(results)]):
+            results[index] = _as_stored(b, results[index], tensor)
+        return results
+
+    def _activation_to_apply(self, operator: Operator) -> int:
+        if _ACTIVATION in _signature(self.function).parameters:
+            return Activation.NONE
+        return int(operator.options.get(_ACTIVATION, Activation.NONE))
 
 
 OPERATORS: dict[str, Importer] = {}
+_signature = functools.cache(inspect.signature)
 
 
 def imports(*kinds: str, on_integers: Callable[..., Value] | None = None) -> Callable[[Function], Function]:
@@ -66,10 +63,12 @@ def imports(*kinds: str, on_integers: Callable[..., Value] | None = None) -> Cal
 
 
 def _call(function: Callable[..., Any], b: Builder, operator: Operator, inputs: Sequence[Value | None]) -> list[Value]:
-    signature, known = inspect.signature(function), operator.options | {"operator": operator}
-    keywords = {
-        name: known[name] for name, p in signature.parameters.items() if p.kind is p.KEYWORD_ONLY and name in known
-    }
+    signature = _signature(function)
+    known = operator.options | {"operator": operator}
+    keywords = {}
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY and name in known:
+            keywords[name] = known[name]
     try:
         bound = signature.bind(b, *inputs, **keywords)
     except TypeError:
@@ -82,9 +81,36 @@ def _call(function: Callable[..., Any], b: Builder, operator: Operator, inputs: 
     return [results] if isinstance(results, Value) else list(results)
 
 
+def _is_quantized_to_bytes(tensor: Tensor) -> bool:
+    return quantization.is_quantized(tensor) and tensor.dtype.itemsize == 1
+
+
+def _as_real(b: Builder, x: Value | None, tensor: Tensor | None) -> Value | None:
+    if x and tensor and quantization.is_quantized(tensor):
+        return quantization.dequantized(b, x, tensor)
+    return x
+
+
+def _activated(b: Builder, y: Value, low: int | None, high: int | None) -> Value:
+    if low == 0 and high is None:
+        return b.apply(Unary.RELU, y)
+    return compose.clip(b, y, low, high)
+
+
+def _as_stored(b: Builder, y: Value, tensor: Tensor) -> Value:
+    if quantization.is_quantized(tensor) and kind_of(y.dtype) == "f":
+        return quantization.quantized(b, y, tensor)
+    return y
+
+
 def numbers(value: Value, role: str, count: int | None = None) -> list[int]:
     """An operand that must be known when the model is loaded."""
-    known = value.tensor.numbers(role) if value.data is None else value.data.ravel().tolist()
-    if known is None or kind_of(value.dtype) != "i" or count not in (None, len(known)):
-        raise ModelError(f"{role} must be {count or 'a list of'} constant whole number{'s' * (count != 1)}")
+    known: Sequence[int] | None = None
+    if value.data is None:
+        known = value.tensor.numbers(role)
+    elif kind_of(value.dtype) == "i":
+        known = value.integers
+    if known is None or count not in (None, len(known)):
+        noun = "number" if count == 1 else "numbers"
+        raise ModelError(f"{role} must be {count or 'a list of'} constant whole {noun}")
     return list(known)

@@ -4,13 +4,16 @@ import itertools
 from collections.abc import Sequence
 
 from nncc.errors import ModelError, ShapeError, UnsupportedError
+from nncc.frontends.shapes import lined_up, ranked_shape
 from nncc.frontends.tflite.operators.registry import imports, numbers
 from nncc.frontends.tflite.reader import Operator
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
-from nncc.ir.dims import describe, differ
+from nncc.ir.dims import Dim, describe, differ
 from nncc.ir.graph import Value
 from nncc.ir.types import INT64, kind_of, normalize_axis
+
+_MASK_BITS = 31
 
 
 @imports("SHAPE")
@@ -27,13 +30,17 @@ def rank(b: Builder, x: Value) -> Value:
 def reshape(b: Builder, x: Value, shape: Value | None = None, *, new_shape: Sequence[int] | int = 0) -> Value:
     if shape and shape.tensor.rank == 1 and kind_of(shape.dtype) == "i":
         return b.apply(ops.Reshape(), x, shape)
-    # Old files write a scalar's shape as [0].
-    return b.apply(ops.Reshape(), x, [] if isinstance(new_shape, int) or new_shape == [0] else new_shape)
+    # An absent list reads as 0, and old files write a scalar's shape as [0].
+    if isinstance(new_shape, int) or new_shape == [0]:
+        new_shape = []
+    return b.apply(ops.Reshape(), x, new_shape)
 
 
 @imports("SQUEEZE")
 def squeeze(b: Builder, x: Value, *, squeeze_dims: Sequence[int] | int = 0) -> Value:
-    return b.apply(ops.Squeeze(), x, *([squeeze_dims] if squeeze_dims else []))
+    if not squeeze_dims:  # an absent list reads as 0
+        return b.apply(ops.Squeeze(), x)
+    return b.apply(ops.Squeeze(), x, squeeze_dims)
 
 
 @imports("EXPAND_DIMS")
@@ -43,7 +50,9 @@ def expand_dims(b: Builder, x: Value, axis: Value) -> Value:
 
 @imports("TRANSPOSE")
 def transpose(b: Builder, x: Value, perm: Value) -> Value:
-    return compose.transpose(b, x, *(normalize_axis(axis, b.rank(x)) for axis in numbers(perm, "the permutation")))
+    axes = numbers(perm, "the permutation")
+    axes = [normalize_axis(axis, b.rank(x)) for axis in axes]
+    return compose.transpose(b, x, *axes)
 
 
 @imports("CONCATENATION")
@@ -53,34 +62,52 @@ def concatenation(b: Builder, first: Value, *others: Value, axis: int = 0) -> Va
 
 @imports("PACK")
 def pack(b: Builder, first: Value, *others: Value, axis: int = 0) -> Value:
-    return b.apply(ops.Concat(axis), *(compose.unsqueeze(b, x, axis) for x in (first, *others)))
+    parts = [compose.unsqueeze(b, x, axis) for x in (first, *others)]
+    return b.apply(ops.Concat(axis), *parts)
 
 
 @imports("UNPACK")
 def unpack(b: Builder, x: Value, *, operator: Operator, axis: int = 0) -> list[Value]:
-    return [compose.squeeze(b, part, axis) for part in compose.split_evenly(b, x, axis, len(operator.outputs))]
+    parts = compose.split_evenly(b, x, axis, len(operator.outputs))
+    return [compose.squeeze(b, part, axis) for part in parts]
 
 
 @imports("SPLIT")
 def split(b: Builder, axis: Value, x: Value, *, operator: Operator) -> list[Value]:
-    return compose.split_evenly(b, x, numbers(axis, "the axis", 1)[0], len(operator.outputs))
+    (along,) = numbers(axis, "the axis", 1)
+    return compose.split_evenly(b, x, along, len(operator.outputs))
 
 
 @imports("SPLIT_V")
 def split_unevenly(b: Builder, x: Value, lengths: Value, axis: Value) -> list[Value]:
-    along, sizes = normalize_axis(numbers(axis, "the axis", 1)[0], b.rank(x)), numbers(lengths, "the lengths")
-    whole = x.tensor.shape_of_rank(b.rank(x))[along]
-    if min(sizes, default=-2) < -1 or sizes.count(-1) > 1 or (-1 not in sizes and differ(sum(sizes), whole)):
+    (along,) = numbers(axis, "the axis", 1)
+    along = normalize_axis(along, b.rank(x))
+    sizes = numbers(lengths, "the lengths")
+    if not _are_parts_of(sizes, ranked_shape(b, x)[along]):
         raise ShapeError(f"cannot split axis {along} of {describe(x.shape)} into {sizes}")
+    # Adding 1 takes the -1 out of the sum.
     rest = b.sub(compose.size(b, x, along), sum(sizes) + 1)
-    bounds = itertools.accumulate((rest if size == -1 else [size] for size in sizes), b.add, initial=b.constant([0]))
+    bounds = [b.constant([0])]
+    for size in sizes:
+        bounds.append(b.add(bounds[-1], rest if size == -1 else [size]))
     return [compose.take(b, x, along, start, end) for start, end in itertools.pairwise(bounds)]
+
+
+def _are_parts_of(sizes: list[int], whole: Dim) -> bool:
+    """One size may be -1, for whatever is left."""
+    if not sizes or min(sizes) < -1:
+        return False
+    if -1 in sizes:
+        return sizes.count(-1) == 1
+    return not differ(sum(sizes), whole)
 
 
 @imports("SLICE")
 def slice_(b: Builder, x: Value, begin: Value, size: Value) -> Value:
-    begin, size = b.cast(begin, INT64), b.cast(size, INT64)
-    ends = compose.where(b, compose.less(b, size, 0), ops.END, b.add(begin, size))
+    begin = b.cast(begin, INT64)
+    size = b.cast(size, INT64)
+    takes_all = compose.less(b, size, 0)
+    ends = compose.where(b, takes_all, ops.END, b.add(begin, size))
     return b.apply(ops.Slice(), x, range(b.rank(x)), begin, ends)
 
 
@@ -99,27 +126,59 @@ def strided_slice(
     shrink_axis_mask: int = 0,
     offset: bool = False,
 ) -> Value:
-    steps, begin, end = numbers(strides, "the strides"), b.cast(begin, INT64), b.cast(end, INT64)
-    end = b.add(begin, end) if offset else end
-    if ellipsis_mask.bit_count() > 1 or len(steps) > 31:
-        raise ModelError("it has more than one ellipsis, or more than 31 entries")
-    entries = [entry for entry in range(len(steps)) if not ellipsis_mask >> entry & 1]
-    # Entries behind the ellipsis count from the last axis.
-    axes = {entry: entry - len(steps) if 0 < ellipsis_mask < 1 << entry else entry for entry in entries}
-    x = compose.unsqueeze(b, x, *(axes[entry] for entry in entries if new_axis_mask >> entry & 1))
+    """Each bit of a mask is about one entry of the three lists."""
+    steps = numbers(strides, "the strides")
+    begin = b.cast(begin, INT64)
+    end = b.cast(end, INT64)
+    if offset:
+        end = b.add(begin, end)
+    axes = _axes_of_entries(len(steps), ellipsis_mask)
+    new_axes = [axis for entry, axis in axes.items() if _is_set(new_axis_mask, entry)]
+    x = compose.unsqueeze(b, x, *new_axes)
     shrunk = []
-    for entry in (entry for entry in entries if not new_axis_mask >> entry & 1):
-        step, (first, last) = steps[entry], (compose.take(b, bounds, 0, entry, entry + 1) for bounds in (begin, end))
-        if begin_mask >> entry & 1:
+    for entry, axis in axes.items():
+        if _is_set(new_axis_mask, entry):
+            continue
+        step = steps[entry]
+        first = compose.take(b, begin, 0, entry, entry + 1)
+        last = compose.take(b, end, 0, entry, entry + 1)
+        if _is_set(begin_mask, entry):
             first = b.constant([0 if step > 0 else -1])
-        if shrink_axis_mask >> entry & 1:
-            shrunk.append(axes[entry])
-            step, last = 1, compose.where(b, b.apply(ops.Compare.EQUAL, first, -1), ops.END, b.add(first, 1))
-        elif end_mask >> entry & 1:
+        if _is_set(shrink_axis_mask, entry):
+            shrunk.append(axis)
+            step = 1
+            last = _index_after(b, first)
+        elif _is_set(end_mask, entry):
             last = b.constant([ops.END if step > 0 else -ops.END])
-        if (first.tensor.contents, last.tensor.contents, step) != ((0,), (ops.END,), 1):
-            x = b.apply(ops.Slice(), x, [axes[entry]], first, last, [step])
+        if not _takes_all(first, last, step):
+            x = b.apply(ops.Slice(), x, [axis], first, last, [step])
     return compose.squeeze(b, x, *shrunk)
+
+
+def _is_set(mask: int, entry: int) -> bool:
+    return bool(mask >> entry & 1)
+
+
+def _axes_of_entries(count: int, ellipsis_mask: int) -> dict[int, int]:
+    """The axis of each entry but the ellipsis. Entries behind that count from the last axis."""
+    if ellipsis_mask.bit_count() > 1 or count > _MASK_BITS:
+        raise ModelError(f"it has more than one ellipsis, or more than {_MASK_BITS} entries")
+    axes = {}
+    for entry in range(count):
+        if not _is_set(ellipsis_mask, entry):
+            is_behind = 0 < ellipsis_mask < 1 << entry
+            axes[entry] = entry - count if is_behind else entry
+    return axes
+
+
+def _index_after(b: Builder, index: Value) -> Value:
+    """After -1 comes the end, not 0."""
+    is_last = b.apply(ops.Compare.EQUAL, index, -1)
+    return compose.where(b, is_last, ops.END, b.add(index, 1))
+
+
+def _takes_all(first: Value, last: Value, step: int) -> bool:
+    return step == 1 and first.tensor.contents == (0,) and last.tensor.contents == (ops.END,)
 
 
 @imports("REVERSE_V2")
@@ -133,7 +192,8 @@ def gather(b: Builder, x: Value, indices: Value, *, axis: int = 0, batch_dims: i
         return b.apply(ops.Gather(axis), x, indices)
     if normalize_axis(axis, b.rank(x)) != batch_dims:
         raise UnsupportedError("batch_dims is supported only where it equals the axis")
-    return b.apply(ops.GatherNd(batch_dims), x, compose.unsqueeze(b, indices, -1))
+    places = compose.unsqueeze(b, indices, -1)
+    return b.apply(ops.GatherNd(batch_dims), x, places)
 
 
 @imports("GATHER_ND")
@@ -148,7 +208,8 @@ def embedding_lookup(b: Builder, indices: Value, table: Value) -> Value:
 
 @imports("SCATTER_ND")
 def scatter_nd(b: Builder, indices: Value, updates: Value, shape: Value) -> Value:
-    return b.apply(ops.ScatterNd(ops.Update.ADD), compose.filled(b, updates, 0, shape), indices, updates)
+    zeros = compose.filled(b, updates, 0, shape)
+    return b.apply(ops.ScatterNd(ops.Update.ADD), zeros, indices, updates)
 
 
 @imports("WHERE")
@@ -159,10 +220,11 @@ def where(b: Builder, condition: Value) -> Value:
 @imports("ONE_HOT")
 def one_hot(b: Builder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0) -> Value:
     rank = b.rank(indices) + 1
-    places = compose.along(b, compose.positions(b, b.cast(depth, INT64)), normalize_axis(axis, rank), rank)
-    return compose.where(
-        b, b.apply(ops.Compare.EQUAL, compose.unsqueeze(b, b.cast(indices, INT64), axis), places), on, off
-    )
+    places = compose.positions(b, b.cast(depth, INT64))
+    places = lined_up(b, places, axis, rank)
+    indices = compose.unsqueeze(b, b.cast(indices, INT64), axis)
+    is_hot = b.apply(ops.Compare.EQUAL, indices, places)
+    return compose.where(b, is_hot, on, off)
 
 
 @imports("TILE")
