@@ -27,6 +27,7 @@ BINARY_LAYERS = {
     "Prelu": Binary.PRELU,
 }
 PAD_MODES = (PadMode.CONSTANT, PadMode.REFLECT, PadMode.SYMMETRIC)
+_OPERATIONS = (Binary.ADD, Binary.DIV, Binary.MAX, Binary.MIN, Binary.MUL, Binary.SUB)
 
 Importer = TypeVar("Importer", bound=Callable[..., Value])
 Option = TypeVar("Option")
@@ -36,14 +37,17 @@ def imports(*kinds: str) -> Callable[[Importer], Importer]:
     """A layer whose descriptor has a layout is imported as channels-first, between transposes if need be."""
 
     def register(importer: Importer) -> Importer:
+        signature = inspect.signature(importer)
+
         def run(b: Builder, layer: Any, inputs: Sequence[Value]) -> Value:
             try:
-                inspect.signature(importer).bind(b, layer, *inputs)
+                signature.bind(b, layer, *inputs)
             except TypeError:
                 raise ModelError(f"it cannot take {len(inputs)} inputs") from None
-            if _choose("layout", getattr(getattr(layer, "descriptor", None), "layout", schema.NCHW), (True, False)):
-                return compose.in_channels_first(b, inputs[0], lambda x: importer(b, layer, x, *inputs[1:]))
-            return importer(b, layer, *inputs)
+            if not _is_channels_last(layer):
+                return importer(b, layer, *inputs)
+            first, *others = inputs
+            return compose.in_channels_first(b, first, lambda x: importer(b, layer, x, *others))
 
         LAYERS.update(dict.fromkeys(kinds, run))
         return importer
@@ -63,13 +67,20 @@ def _choose(name: str, code: int, options: Sequence[Option]) -> Option:
     return options[code]
 
 
+def _is_channels_last(layer: Any) -> bool:
+    descriptor = getattr(layer, "descriptor", None)
+    code = getattr(descriptor, "layout", schema.NCHW)
+    return _choose("layout", code, (schema.NHWC, schema.NCHW)) == schema.NHWC
+
+
 def _constant(b: Builder, stored: Any, otherwise: Value | None = None) -> Value:
     """Weights lie in their layer, or else arrive on an input slot."""
     if not stored.is_present and otherwise:
         return otherwise
     if stored.tag != schema.INT_DATA_TAG:
         raise ModelError("some of its float32 weights are missing")
-    shape, bits = require_float32(stored.info).shape.tolist(), stored.data.numbers
+    shape = require_float32(stored.info).shape.tolist()
+    bits = stored.data.numbers
     limits.RANK.check(len(shape), "a constant")
     if math.prod(shape) != len(bits) or not len(bits):
         raise ModelError(f"weights of shape {describe(shape)} hold {len(bits)} values")
@@ -77,9 +88,10 @@ def _constant(b: Builder, stored: Any, otherwise: Value | None = None) -> Value:
 
 
 def _window(settings: Any, kernel: Sequence[int], rounding: Rounding = Rounding.FLOOR) -> Window:
-    dilations = getattr(settings, "dilation_y", 1), getattr(settings, "dilation_x", 1)
-    pads = (settings.top, settings.bottom), (settings.left, settings.right)
-    return Window(tuple(kernel), (settings.stride_y, settings.stride_x), dilations, rounding, Padding.CUSTOM, pads)
+    strides = (settings.stride_y, settings.stride_x)
+    dilations = (getattr(settings, "dilation_y", 1), getattr(settings, "dilation_x", 1))
+    pads = ((settings.top, settings.bottom), (settings.left, settings.right))
+    return Window(tuple(kernel), strides, dilations, rounding, Padding.CUSTOM, pads)
 
 
 @imports("Output")
@@ -94,10 +106,10 @@ def constant(b: Builder, layer: Any) -> Value:
 
 @imports(*BINARY_LAYERS, "ElementwiseBinary")
 def binary(b: Builder, layer: Any, x: Value, y: Value) -> Value:
-    operations = (Binary.ADD, Binary.DIV, Binary.MAX, Binary.MIN, Binary.MUL, Binary.SUB)
-    return b.apply(
-        BINARY_LAYERS.get(layer.table_kind) or _choose("operation", layer.descriptor.operation, operations), x, y
-    )
+    op = BINARY_LAYERS.get(layer.table_kind)
+    if op is None:
+        op = _choose("operation", layer.descriptor.operation, _OPERATIONS)
+    return b.apply(op, x, y)
 
 
 @imports("Floor")
@@ -107,14 +119,16 @@ def floor(b: Builder, layer: Any, x: Value) -> Value:
 
 @imports("Activation")
 def activation(b: Builder, layer: Any, x: Value) -> Value:
-    first, second = layer.descriptor.a, layer.descriptor.b
+    first = layer.descriptor.a
+    second = layer.descriptor.b
     match name := _choose("function", layer.descriptor.function, schema.ACTIVATIONS):
         case "tanh":
-            return compose.affine(b, b.apply(Unary.TANH, compose.affine(b, x, second)), first)
+            y = b.apply(Unary.TANH, compose.affine(b, x, second))
+            return compose.affine(b, y, first)
         case "linear":
             return compose.affine(b, x, first, second)
         case "bounded":
-            return compose.clip(b, x, second, first)
+            return compose.clip(b, x, low=second, high=first)
         case "softplus":
             return compose.softplus(b, x)
         case "leaky":
@@ -130,35 +144,48 @@ def activation(b: Builder, layer: Any, x: Value) -> Value:
 
 @imports("Convolution2d", "TransposeConvolution2d", "DepthwiseConvolution2d")
 def convolution(b: Builder, layer: Any, x: Value, weights: Value | None = None, bias: Value | None = None) -> Value:
-    settings, weights, groups = layer.descriptor, _constant(b, layer.weights, weights), 1
+    settings = layer.descriptor
+    weights = _constant(b, layer.weights, weights)
     weights.tensor.shape_of_rank(4, "the weights")
+    groups = 1
     if layer.table_kind == "DepthwiseConvolution2d":
         (groups,) = b.sizes(x, slice(1, 2))
-        by_channel = compose.transpose(b, weights, *((3, 0, 1, 2) if layer.versions.weights_layout else (1, 0, 2, 3)))
-        weights = compose.unsqueeze(b, b.apply(ops.Flatten(0, 2), by_channel), 1)
+        weights = _depthwise_weights(b, layer, weights)
     elif settings.layout == schema.NHWC:
         weights = compose.transpose(b, weights, 0, 3, 1, 2)
-    window, biases = (
-        _window(settings, b.sizes(weights)[2:]),
-        [_constant(b, layer.biases, bias)] if settings.has_bias else [],
-    )
+    window = _window(settings, b.sizes(weights)[2:])
+    biases = [_constant(b, layer.biases, bias)] if settings.has_bias else []
     if layer.table_kind == "TransposeConvolution2d":
-        return b.apply(ops.ConvTranspose(window), x, compose.transpose(b, weights, 1, 0, 2, 3), *biases)
+        weights = compose.transpose(b, weights, 1, 0, 2, 3)
+        return b.apply(ops.ConvTranspose(window), x, weights, *biases)
     return b.apply(ops.Conv(window, groups), x, weights, *biases)
+
+
+def _depthwise_weights(b: Builder, layer: Any, stored: Value) -> Value:
+    """In either layout they are stored as [1, H, W, I * M], or in older files as [M, I, H, W]."""
+    order = (3, 0, 1, 2) if layer.versions.weights_layout else (1, 0, 2, 3)
+    by_channel = compose.transpose(b, stored, *order)
+    by_output = b.apply(ops.Flatten(0, 2), by_channel)
+    return compose.unsqueeze(b, by_output, 1)
 
 
 @imports("FullyConnected")
 def fully_connected(b: Builder, layer: Any, x: Value, weights: Value | None = None, bias: Value | None = None) -> Value:
     weights = _constant(b, layer.weights, weights)
-    matrix = compose.transpose(b, weights, *((1, 0) if layer.descriptor.transposed else (0, 1)))
-    y = b.apply(ops.MatMul(), b.apply(ops.Flatten(1), x), matrix)
-    return b.add(y, _constant(b, layer.biases, bias)) if layer.descriptor.has_bias else y
+    order = (1, 0) if layer.descriptor.transposed else (0, 1)
+    matrix = compose.transpose(b, weights, *order)
+    rows = b.apply(ops.Flatten(1), x)
+    y = b.apply(ops.MatMul(), rows, matrix)
+    if not layer.descriptor.has_bias:
+        return y
+    return b.add(y, _constant(b, layer.biases, bias))
 
 
 @imports("BatchNormalization")
 def batch_normalization(b: Builder, layer: Any, x: Value) -> Value:
-    stored = layer.gamma, layer.beta, layer.mean, layer.variance
-    return b.apply(ops.BatchNorm(layer.descriptor.eps), x, *(_constant(b, parameter) for parameter in stored))
+    stored = (layer.gamma, layer.beta, layer.mean, layer.variance)
+    parameters = [_constant(b, parameter) for parameter in stored]
+    return b.apply(ops.BatchNorm(layer.descriptor.eps), x, *parameters)
 
 
 @imports("Normalization")
@@ -167,52 +194,64 @@ def normalization(b: Builder, layer: Any, x: Value) -> Value:
     if settings.within or settings.method:
         raise UnsupportedError("only local brightness across channels is supported")
     size = settings.size // 2 * 2 + 1
-    return b.apply(ops.Lrn(size, settings.alpha * size, settings.beta, settings.k), x)
+    # Lrn divides alpha by the size, which Arm NN does not.
+    op = ops.Lrn(size, settings.alpha * size, settings.beta, settings.k)
+    return b.apply(op, x)
 
 
 @imports("Pooling2d")
 def pooling(b: Builder, layer: Any, x: Value) -> Value:
     settings = layer.descriptor
+    # Two strides of 0 ask for one window, at the origin.
     is_global = settings.stride_x == settings.stride_y == 0
     if is_global:
-        settings.stride_y, settings.stride_x = b.sizes(x, slice(2, 4)) if b.rank(x) == 4 else (1, 1)
+        picture = b.sizes(x, slice(2, 4)) if b.rank(x) == 4 else (1, 1)
+        settings.stride_y, settings.stride_x = picture
     rounding = _choose("rounding", settings.rounding, (Rounding.FLOOR, Rounding.CEIL))
     window = _window(settings, (settings.height, settings.width), rounding)
-    average = _choose("padding method", settings.excludes_padding, (Pooling.AVERAGE_PADDED, Pooling.AVERAGE))
-    kind = _choose("kind", settings.kind, ("max", "average", "l2"))
-    y = (
-        compose.l2_pool(b, x, average, window)
-        if kind == "l2"
-        else b.apply(ops.Pool(Pooling.MAX if kind == "max" else average, window), x)
-    )
+    y = _pooled(b, settings, x, window)
     if is_global:
         return b.apply(ops.Slice(), y, [2, 3], [0, 0], [1, 1])
-    return (
-        y
-        if all(max(pair) < size for pair, size in zip(window.filled_pads, window.kernel, strict=True))
-        else _beside_wide_pads(b, x, y, window)
-    )
+    axes = zip(window.filled_pads, window.kernel, strict=True)
+    if any(max(pads) >= size for pads, size in axes):
+        return _beside_wide_pads(b, x, y, window)
+    return y
+
+
+def _pooled(b: Builder, settings: Any, x: Value, window: Window) -> Value:
+    average = _choose("padding method", settings.excludes_padding, (Pooling.AVERAGE_PADDED, Pooling.AVERAGE))
+    kind = _choose("kind", settings.kind, ("max", "average", "l2"))
+    if kind == "l2":
+        return compose.l2_pool(b, x, average, window)
+    op = ops.Pool(Pooling.MAX if kind == "max" else average, window)
+    return b.apply(op, x)
 
 
 def _beside_wide_pads(b: Builder, x: Value, y: Value, window: Window) -> Value:
     """A window wholly in leading padding gives 0, and a last one that starts in trailing padding is dropped."""
-    for axis, (size, count) in enumerate(zip(b.sizes(x, slice(2, 4)), b.sizes(y, slice(2, 4)), strict=True)):
-        before, stride = window.filled_pads[axis][0], window.strides[axis]
-        empty = max((before - window.kernel[axis]) // stride + 1, 0)
-        is_dropped = window.rounding is Rounding.FLOOR and (count - 1) * stride >= size + before
-        y = b.apply(
-            ops.Pad(PadMode.CONSTANT), compose.take(b, y, axis + 2, empty, count - is_dropped), [axis + 2], [empty], [0]
-        )
+    sizes = b.sizes(x, slice(2, 4))
+    counts = b.sizes(y, slice(2, 4))
+    for index, count in enumerate(counts):
+        axis = index + 2
+        before, _ = window.filled_pads[index]
+        stride = window.strides[index]
+        empty = max((before - window.kernel[index]) // stride + 1, 0)
+        last_start = (count - 1) * stride - before
+        is_dropped = window.rounding is Rounding.FLOOR and last_start >= sizes[index]
+        kept = compose.take(b, y, axis, empty, count - 1 if is_dropped else count)
+        y = b.apply(ops.Pad(PadMode.CONSTANT), kept, [axis], [empty], [0])
     return y
 
 
 @imports("Pad")
 def pad(b: Builder, layer: Any, x: Value) -> Value:
-    amounts, mode = layer.descriptor.pads.tolist(), _choose("padding mode", layer.descriptor.mode, PAD_MODES)
+    amounts = layer.descriptor.pads.tolist()
+    mode = _choose("padding mode", layer.descriptor.mode, PAD_MODES)
     if len(amounts) != 2 * b.rank(x):
         raise ShapeError(f"the pads {amounts} do not fit an input of shape {describe(x.shape)}")
+    pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
     fill = [b.constant(layer.descriptor.value, x.dtype)] if mode is PadMode.CONSTANT else []
-    return compose.pad(b, x, list(zip(amounts[::2], amounts[1::2], strict=True)), mode, *fill)
+    return compose.pad(b, x, pairs, mode, *fill)
 
 
 @imports("Reshape")
@@ -222,21 +261,31 @@ def reshape(b: Builder, layer: Any, x: Value) -> Value:
 
 @imports("Softmax")
 def softmax(b: Builder, layer: Any, x: Value) -> Value:
-    return b.apply(ops.Softmax((layer.descriptor.axis,)), compose.affine(b, x, layer.descriptor.beta))
+    scaled = compose.affine(b, x, layer.descriptor.beta)
+    return b.apply(ops.Softmax((layer.descriptor.axis,)), scaled)
 
 
 @imports("Concat")
 def concat(b: Builder, layer: Any, first: Value, *others: Value) -> Value:
     """The origins decide where the inputs go, whatever the axis field says."""
+    inputs = (first, *others)
     corners = [origin.corner.tolist() for origin in layer.descriptor.origins]
-    if len(corners) != 1 + len(others) or {len(corner) for corner in corners} != {b.rank(first)}:
-        raise ShapeError(f"the origins {corners} do not fit its {1 + len(others)} inputs")
-    axes = {axis for corner in corners for axis, start in enumerate(corner) if start}
-    axis, parts = min(axes, default=0), sorted(zip(corners, (first, *others), strict=True), key=lambda part: part[0])
+    ranks = set(map(len, corners))
+    if len(corners) != len(inputs) or ranks != {b.rank(first)}:
+        raise ShapeError(f"the origins {corners} do not fit its {len(inputs)} inputs")
+    axis = _joining_axis(corners)
     # Only the order of the origins is used, so that other input sizes work.
-    if len(axes) != bool(others) or len({corner[axis] for corner in corners}) != len(corners) or any(parts[0][0]):
+    order = sorted(range(len(inputs)), key=corners.__getitem__)
+    return b.apply(ops.Concat(axis), *(inputs[index] for index in order))
+
+
+def _joining_axis(corners: list[list[int]]) -> int:
+    axes = {axis for corner in corners for axis, start in enumerate(corner) if start}
+    are_distinct = len(set(map(tuple, corners))) == len(corners)
+    starts_at_zero = not any(min(corners))
+    if len(axes) > 1 or not are_distinct or not starts_at_zero:
         raise UnsupportedError(f"the origins {corners} do not put the inputs side by side along one axis")
-    return b.apply(ops.Concat(axis), *(x for _, x in parts))
+    return min(axes, default=0)
 
 
 @imports("DepthToSpace")
@@ -247,18 +296,23 @@ def depth_to_space(b: Builder, layer: Any, x: Value) -> Value:
 @imports("Transpose", "Permute")
 def transpose(b: Builder, layer: Any, x: Value) -> Value:
     op = ops.Transpose(tuple(layer.descriptor.mappings.tolist()))
-    op.infer(x.tensor)
-    return b.apply(ops.Transpose(inverse(op.perm)) if layer.table_kind == "Permute" else op, x)
+    op.infer(x.tensor)  # only a permutation has an inverse
+    if layer.table_kind == "Permute":
+        op = ops.Transpose(inverse(op.perm))
+    return b.apply(op, x)
 
 
 @imports("Slice")
 def slice_(b: Builder, layer: Any, x: Value) -> Value:
-    begin, size = (numbers.tolist() for numbers in (layer.descriptor.begin, layer.descriptor.size))
-    return b.apply(ops.Slice(), x, range(b.rank(x)), begin, list(map(sum, zip(begin, size, strict=False))))
+    starts = layer.descriptor.begin.tolist()
+    sizes = layer.descriptor.size.tolist()
+    ends = [start + size for start, size in zip(starts, sizes, strict=False)]
+    return b.apply(ops.Slice(), x, range(b.rank(x)), starts, ends)
 
 
 @imports("Mean")
 def mean(b: Builder, layer: Any, x: Value) -> Value:
     axes = layer.descriptor.axes.tolist() or range(b.rank(x))
-    y = compose.reduce(b, Reduction.MEAN, x, axes, keep=bool(layer.descriptor.keep))
+    keep = bool(layer.descriptor.keep)
+    y = compose.reduce(b, Reduction.MEAN, x, axes, keep=keep)
     return compose.unsqueeze(b, y, 0) if y.shape == () else y

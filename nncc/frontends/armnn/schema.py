@@ -51,8 +51,11 @@ LAYER_KINDS = {
     "Transpose": LayerKind(56, 55, "mappings:[I]"),
     "ElementwiseBinary": LayerKind(70, 69, "operation:b"),
 }
-NHWC, NCHW = 0, 1
-FLOAT32_CODE, INT_DATA_TAG = 1, 3
+NHWC = 0
+NCHW = 1
+FLOAT32_CODE = 1
+INT_DATA_TAG = 3
+"""Float32 is stored as its bits, under the tag of int32."""
 ACTIVATIONS = (
     "sigmoid",
     "tanh",
@@ -67,6 +70,12 @@ ACTIVATIONS = (
     "elu",
     "hard_swish",
 )
+
+
+def _layer_slots(name: str, kind: LayerKind) -> str:
+    descriptor = f"descriptor:{name}Descriptor" if kind.descriptor else ""
+    return f"base:Base {descriptor} {kind.constants}"
+
 
 UNIONS = {
     "AnyLayer": {kind.tag: name for name, kind in LAYER_KINDS.items()},
@@ -84,12 +93,12 @@ _TABLES = {
     "Info": "shape:[I] data_type:b",
     "Const": "info:Info tag:B data:*",
     "Origin": "corner:[I]",
-    **{name: f"numbers:[{code}]" for name, code in zip(UNIONS["Const"].values(), "bhiq", strict=True)},
+    "Bytes": "numbers:[b]",
+    "Shorts": "numbers:[h]",
+    "Ints": "numbers:[i]",
+    "Longs": "numbers:[q]",
     **{f"{name}Descriptor": kind.descriptor for name, kind in LAYER_KINDS.items() if kind.descriptor},
-    **{
-        name: f"base:Base {f'descriptor:{name}Descriptor' if kind.descriptor else ''} {kind.constants}"
-        for name, kind in LAYER_KINDS.items()
-    },
+    **{name: _layer_slots(name, kind) for name, kind in LAYER_KINDS.items()},
     "Input": "bindable:Bindable",
     "Output": "bindable:Bindable",
 }

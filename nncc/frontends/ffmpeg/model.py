@@ -8,7 +8,8 @@ from nncc.files import read_range
 from nncc.frontends.ffmpeg import schema
 from nncc.frontends.ffmpeg.reader import read
 from nncc.frontends.ffmpeg.schema import Activation, Border, Kind, Layer, Operand, Role
-from nncc.frontends.inputs import InputShapes, declare_inputs, free_size
+from nncc.frontends.inputs import InputShapes, declare_inputs
+from nncc.frontends.shapes import declared_shape
 from nncc.interpreter import fold
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
@@ -22,10 +23,15 @@ from nncc.ir.types import FLOAT32, TensorType
 def load(path: Path, *, input_shapes: InputShapes | None = None) -> Graph:
     with located(path):
         layers, operands = read(read_range(path))
-        namer, ordered = Builder(), sorted(operands, key=lambda index: (operands[index].role, index))
+        # Names may repeat, and in this order the graph's ends choose first.
+        ordered = sorted(operands, key=lambda index: (operands[index].role, index))
+        namer = Builder()
         names = {index: namer.fresh_name(operands[index].name) for index in ordered}
-        b, sources = Builder(fold, names.values()), [index for index in ordered if operands[index].role == Role.INPUT]
-        inputs = declare_inputs(b, {names[index]: _input_type(operands[index]) for index in sources}, input_shapes)
+        sources = [index for index in ordered if operands[index].role == Role.INPUT]
+        sinks = [index for index in ordered if operands[index].role == Role.OUTPUT]
+        b = Builder(fold, names.values())
+        declared = {names[index]: _input_type(operands[index]) for index in sources}
+        inputs = declare_inputs(b, declared, input_shapes)
         values = {index: inputs[names[index]] for index in sources}
 
         def value_of(source: int | float) -> Value:
@@ -38,19 +44,18 @@ def load(path: Path, *, input_shapes: InputShapes | None = None) -> Graph:
         for layer in layers:
             if layer.output not in operands or layer.output in values:
                 raise ModelError(f"operand {layer.output} is written twice, or is not in the file's list")
-            with b.layer(Origin(names[layer.output], layer.kind.name.lower())):
-                values[layer.output] = b.named(_layer(b, layer, *map(value_of, layer.sources)), names[layer.output])
-        return b.finish([value_of(index) for index in ordered if operands[index].role == Role.OUTPUT], str(path))
+            name = names[layer.output]
+            with b.layer(Origin(name, layer.kind.name.lower())):
+                y = _layer(b, layer, *map(value_of, layer.sources))
+                values[layer.output] = b.named(y, name)
+        return b.finish([value_of(index) for index in sinks], str(path))
 
 
 def _input_type(operand: Operand) -> TensorType:
     if operand.type_code != schema.FLOAT32_CODE:
-        raise UnsupportedError(
-            f"input {quoted(operand.name)} has data type {operand.type_code}; only float32 is supported"
-        )
-    return TensorType(
-        FLOAT32, tuple(size if size > 0 else free_size(operand.name, i) for i, size in enumerate(operand.dims))
-    )
+        name = quoted(operand.name)
+        raise UnsupportedError(f"input {name} has data type {operand.type_code}; only float32 is supported")
+    return TensorType(FLOAT32, declared_shape(operand.name, operand.dims))
 
 
 def _layer(b: Builder, layer: Layer, x: Value, other: Value | None = None) -> Value:
@@ -59,7 +64,8 @@ def _layer(b: Builder, layer: Layer, x: Value, other: Value | None = None) -> Va
         case Kind.CONV | Kind.DENSE:
             return compose.in_channels_first(b, x, functools.partial(_conv, b, layer))
         case Kind.DEPTH_TO_SPACE:
-            return compose.in_channels_first(b, x, lambda x: compose.depth_to_space(b, x, fields["block"]))
+            block = fields["block"]
+            return compose.in_channels_first(b, x, lambda x: compose.depth_to_space(b, x, block))
         case Kind.MIRROR_PAD:
             pads = [(fields[f"{axis}_before"], fields[f"{axis}_after"]) for axis in "nhwc"]
             return compose.pad(b, x, pads, schema.PAD_MODES[fields["mode"]])
@@ -69,47 +75,54 @@ def _layer(b: Builder, layer: Layer, x: Value, other: Value | None = None) -> Va
             op = schema.UNARY[fields["op"]]
             return compose.round_half_away(b, x) if op is Unary.ROUND else b.apply(op, x)
         case Kind.AVERAGE_POOL:
-            window = Window(
-                (fields["kernel"],) * 2,
-                (fields["stride"],) * 2,
-                padding=Padding.SAME if fields["border"] else Padding.VALID,
-            )
-            return compose.in_channels_first(b, x, functools.partial(b.apply, ops.Pool(ops.Pooling.AVERAGE, window)))
+            return compose.in_channels_first(b, x, functools.partial(_average_pool, b, layer))
     assert other is not None
     return _binary(b, schema.BINARY[fields["op"]], x, other)
 
 
 def _conv(b: Builder, layer: Layer, x: Value) -> Value:
-    kernel, dilation, border = (
-        layer.fields.get("kernel", 1),
-        layer.fields.get("dilation", 1),
-        layer.fields.get("border", 0),
-    )
-    pads = (schema.conv_pads(border, kernel, dilation),) * 2
+    """A dense layer is a convolution with a kernel of 1."""
+    kernel = layer.fields.get("kernel", 1)
+    dilation = layer.fields.get("dilation", 1)
+    border = layer.fields.get("border", Border.VALID)
+    pads = schema.conv_pads(border, kernel, dilation)
     if border == Border.CLAMP:
-        x, pads = compose.pad(b, x, pads, ops.PadMode.EDGE), ((0, 0),) * 2
-    is_same = border == Border.SAME and (kernel % 2 or dilation == 1)
-    padding = (
-        (Padding.SAME if kernel % 2 else Padding.SAME_LOWER)
-        if is_same
-        else Padding.CUSTOM
-        if any(pads[0])
-        else Padding.VALID
-    )
+        x = compose.pad(b, x, [pads, pads], ops.PadMode.EDGE)
+        pads = (0, 0)
+    padding = _padding(border, kernel, dilation, pads)
+    window = Window((kernel, kernel), dilations=(dilation, dilation), padding=padding, pads=(pads, pads))
     weights, *bias = layer.arrays
-    window = Window((kernel, kernel), dilations=(dilation, dilation), padding=padding, pads=pads)
-    y = b.apply(ops.Conv(window), x, weights.transpose(0, 3, 1, 2).copy(), *bias)
+    weights = weights.transpose(0, 3, 1, 2).copy()
+    y = b.apply(ops.Conv(window), x, weights, *bias)
     activation = Activation(layer.fields["activation"])
     if activation is Activation.LEAKY_RELU:
         return compose.leaky_relu(b, y, schema.LEAKY_SLOPE)
     return y if activation is Activation.NONE else b.apply(schema.ACTIVATIONS[activation], y)
 
 
+def _padding(border: int, kernel: int, dilation: int, pads: tuple[int, int]) -> Padding:
+    if border == Border.SAME and kernel % 2:
+        return Padding.SAME
+    # An even kernel has a whole dilation more in front, which is Same padding only if that is one cell.
+    if border == Border.SAME and dilation == 1:
+        return Padding.SAME_LOWER
+    return Padding.CUSTOM if any(pads) else Padding.VALID
+
+
+def _average_pool(b: Builder, layer: Layer, x: Value) -> Value:
+    kernel = layer.fields["kernel"]
+    stride = layer.fields["stride"]
+    padding = Padding.VALID if layer.fields["border"] == Border.VALID else Padding.SAME
+    window = Window((kernel, kernel), (stride, stride), padding=padding)
+    return b.apply(ops.Pool(ops.Pooling.AVERAGE, window), x)
+
+
 def _binary(b: Builder, op: Binary, x: Value, y: Value) -> Value:
-    if x.shape == y.shape == () or (x.shape and y.shape and shapes_differ(x.shape, y.shape)):
-        raise ShapeError(
-            f"it needs two tensors of one shape, or one and a number, not {describe(x.shape)} and {describe(y.shape)}"
-        )
-    if op is Binary.REM:
-        x, y = (b.sub(side, b.apply(Binary.REM, side, 1)) for side in (x, y))
+    scalar_count = [x.shape, y.shape].count(())
+    if scalar_count == 2 or (scalar_count == 0 and shapes_differ(x.shape, y.shape)):
+        shapes = f"{describe(x.shape)} and {describe(y.shape)}"
+        raise ShapeError(f"it needs two tensors of one shape, or one and a number, not {shapes}")
+    if op is Binary.REM:  # FFmpeg's floormod cuts both sides to whole numbers
+        x = b.sub(x, b.apply(Binary.REM, x, 1))
+        y = b.sub(y, b.apply(Binary.REM, y, 1))
     return b.apply(op, x, y)

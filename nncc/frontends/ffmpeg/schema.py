@@ -45,29 +45,24 @@ class Role(enum.IntEnum):
 PAD_MODES = (PadMode.CONSTANT, PadMode.REFLECT, PadMode.SYMMETRIC)
 BINARY = (Binary.SUB, Binary.ADD, Binary.MUL, Binary.DIV, Binary.MIN, Binary.REM)
 """The last truncates both sides to whole numbers first."""
-UNARY = tuple(
-    map(
-        Unary,
-        [
-            "abs",
-            "sin",
-            "cos",
-            "tan",
-            "asin",
-            "acos",
-            "atan",
-            "sinh",
-            "cosh",
-            "tanh",
-            "asinh",
-            "acosh",
-            "atanh",
-            "ceil",
-            "floor",
-            "round",
-            "exp",
-        ],
-    )
+UNARY = (
+    Unary.ABS,
+    Unary.SIN,
+    Unary.COS,
+    Unary.TAN,
+    Unary.ASIN,
+    Unary.ACOS,
+    Unary.ATAN,
+    Unary.SINH,
+    Unary.COSH,
+    Unary.TANH,
+    Unary.ASINH,
+    Unary.ACOSH,
+    Unary.ATANH,
+    Unary.CEIL,
+    Unary.FLOOR,
+    Unary.ROUND,
+    Unary.EXP,
 )
 """Here, round takes halves away from zero."""
 ACTIVATIONS = {Activation.RELU: Unary.RELU, Activation.TANH: Unary.TANH, Activation.SIGMOID: Unary.SIGMOID}
@@ -75,7 +70,17 @@ ACTIVATIONS = {Activation.RELU: Unary.RELU, Activation.TANH: Unary.TANH, Activat
 FIELDS = {
     Kind.CONV: ("dilation", "border", "activation", "inputs", "outputs", "kernel", "has_bias"),
     Kind.DEPTH_TO_SPACE: ("block",),
-    Kind.MIRROR_PAD: ("mode", *(f"{axis}_{side}" for axis in "nhwc" for side in ("before", "after"))),
+    Kind.MIRROR_PAD: (
+        "mode",
+        "n_before",
+        "n_after",
+        "h_before",
+        "h_after",
+        "w_before",
+        "w_after",
+        "c_before",
+        "c_after",
+    ),
     Kind.MAXIMUM: (),
     Kind.BINARY: ("op",),
     Kind.UNARY: ("op",),
@@ -105,5 +110,6 @@ class Operand:
 
 def conv_pads(border: int, kernel: int, dilation: int) -> tuple[int, int]:
     """An even kernel has its extra cell first, and keeps it even when the border is VALID."""
-    before, after = kernel // 2 * dilation, (kernel - 1) // 2 * dilation
+    before = kernel // 2 * dilation
+    after = (kernel - 1) // 2 * dilation
     return (before - after, 0) if border == Border.VALID else (before, after)
