@@ -13,7 +13,8 @@ from tests.support.graphs import DIGITS, graph_of
 from tests.support.models import CLASSIFIER, ESPCN, ESPCN_WEIGHTS, onnx_model
 from tests.support.tflite_files import TfliteFile
 
-PROTOTXT, CAFFEMODEL = DIGITS / "digits.prototxt", DIGITS / "digits.caffemodel"
+PROTOTXT = DIGITS / "digits.prototxt"
+CAFFEMODEL = DIGITS / "digits.caffemodel"
 
 
 @pytest.mark.parametrize(
@@ -73,10 +74,22 @@ def original(suffix, folder):
     elif suffix == ".txt":
         path.write_text(str(graph_of(CLASSIFIER)))
     else:
-        nncc.save(
-            nncc.load(onnx_model(ESPCN, w1=(2, 1, 5, 5), w2=(4, 2, 3, 3)), input_shapes={"x": (1, 1, 4, 4)}), path
-        )
+        model = onnx_model(ESPCN, w1=(2, 1, 5, 5), w2=(4, 2, 3, 3))
+        nncc.save(nncc.load(model, input_shapes={"x": (1, 1, 4, 4)}), path)
     return path
+
+
+def damaged(whole, random, attempt):
+    """One byte is dropped or changed, and now and then the rest is cut off."""
+    place = random.integers(len(whole))
+    changes = [
+        b"",
+        bytes([random.integers(256)]),
+        bytes([random.choice(list(whole))]),
+        bytes([whole[place] ^ 1]),
+    ]
+    rest = whole[place + 1 :] if attempt % 9 else b""
+    return whole[:place] + changes[attempt % 4] + rest
 
 
 @pytest.mark.parametrize(
@@ -84,24 +97,15 @@ def original(suffix, folder):
 )
 def test_a_damaged_file_runs_or_is_refused(tmp_path, monkeypatch, suffix):
     monkeypatch.setenv("NNCC_MAX_TENSOR_BYTES", "1e6")
+    random = np.random.default_rng(int(os.environ.get("FUZZ_SEED", 0)))
+    refused = 0
     with warnings.catch_warnings(action="ignore"):
-        path, random, refused = (
-            original(suffix, tmp_path),
-            np.random.default_rng(int(os.environ.get("FUZZ_SEED", 0))),
-            0,
-        )
+        path = original(suffix, tmp_path)
         whole = path.read_bytes()
-        model, weights = {".prototxt": (path, CAFFEMODEL), ".caffemodel": (PROTOTXT, path)}.get(suffix, (path, None))
+        caffe_files = {".prototxt": (path, CAFFEMODEL), ".caffemodel": (PROTOTXT, path)}
+        model, weights = caffe_files.get(suffix, (path, None))
         for attempt in range(int(os.environ.get("FUZZ_COUNT", 300))):
-            data, place = bytearray(whole), random.integers(len(whole))
-            changes = [
-                b"",
-                bytes([random.integers(256)]),
-                bytes([random.choice(list(whole))]),
-                bytes([whole[place] ^ 1]),
-            ]
-            data[place : place + 1 if attempt % 9 else None] = changes[attempt % 4]
-            path.write_bytes(data)
+            path.write_bytes(damaged(whole, random, attempt))
             try:
                 graph = nncc.load(model, weights=weights)
                 nncc.compile(graph, backend="interpreter").run(sample_inputs(graph))

@@ -36,7 +36,8 @@ def test_recurrent_layers_with_lengths_match_onnxruntime(kind, gates, more, leng
 
 
 def test_an_ill_typed_branch_fails_only_when_taken():
-    model, x = nncc.compile(onnx_model(BRANCHING, w=(3, 4))), np.ones((2, 4), "f")
+    model = nncc.compile(onnx_model(BRANCHING, w=(3, 4)))
+    x = np.ones((2, 4), "f")
     assert (model.run({"x": x, "c": True})["y"] == 1).all()
     with pytest.raises(nncc.ShapeError, match="cannot multiply"):
         model.run({"x": x, "c": False})
@@ -78,7 +79,8 @@ def test_refusals(nodes, message):
 
 
 def test_external_data_is_read_only_inside_the_models_folder(tmp_path):
-    model, path = onnx_model("g (float[4] x) => (float[4] y) { y = Add(x, w) }", w=(4,)), tmp_path / "inner/m.onnx"
+    model = onnx_model("g (float[4] x) => (float[4] y) { y = Add(x, w) }", w=(4,))
+    path = tmp_path / "inner/m.onnx"
     feeds = sample_inputs(nncc.load(model))
     expected = in_onnxruntime(model, feeds)
     path.parent.mkdir()

@@ -90,7 +90,8 @@ def test_the_fused_lstm(tmp_path):
     def four(*shape):
         return [file.constant(RANDOM.normal(size=shape), "float32") for _ in range(4)]
 
-    x, states = file.input((2, 5, 3)), [file.tensor((2, 4)) for _ in range(2)]
+    x = file.input((2, 5, 3))
+    states = [file.tensor((2, 4)) for _ in range(2)]
     for state in states:
         file.graph.tensors[state].isVariable = True
     operands = [x, *four(4, 3), *four(4, 4), -1, -1, -1, *four(4), -1, -1, *states]
@@ -105,7 +106,8 @@ def test_the_fused_lstm(tmp_path):
 
 
 def test_int8_arithmetic_is_exact(tmp_path):
-    file, scales = TfliteFile(), np.array([0.011, 0.007, 0.02, 0.013])
+    file = TfliteFile()
+    scales = np.array([0.011, 0.007, 0.02, 0.013])
 
     def int8(scale, zero):
         return file.tensor((), "int8", scale=scale, zero=zero)

@@ -57,7 +57,8 @@ class Blob:
         sizes = self.shape[extra:]
         if self.shape[:extra] != (1,) * extra or shapes_differ(sizes, shape):
             return None
-        if math.prod(self.shape) != self.values.size or min(self.shape, default=1) < 1:
+        has_empty_axis = min(self.shape, default=1) < 1
+        if has_empty_axis or math.prod(self.shape) != self.values.size:
             raise ModelError(f"a stored blob of shape {describe(self.shape)} holds {self.values.size} values")
         return self.values.astype(np.float32, copy=False).reshape(sizes)
 

@@ -33,8 +33,9 @@ def current_layers(net: Message) -> list[Message]:
         raise ModelError('it mixes "layer" and the older "layers"; use one of them throughout')
     if net.layer:
         return list(net.layer)
+    layers = _without_padding(net.layers)
     # A V0 layer lies inside a V1 layer, which holds its bottoms and tops.
-    return [_from_v0(old) if old.has("layer") else _from_v1(old) for old in _without_padding(net.layers)]
+    return [_from_v0(old) if old.has("layer") else _from_v1(old) for old in layers]
 
 
 def _type_named(old: str) -> str:

@@ -58,9 +58,10 @@ def for_inference(layers: list[Message], source: str) -> list[Message]:
 
 
 def _is_for_training(layer: Message) -> bool:
-    if layer.type in LAYERS:  # such as DummyData
+    kind: str = layer.type
+    if kind in LAYERS:  # such as DummyData
         return False
-    return bool(layer.type.endswith(("Data", "Loss"))) or layer.type in ("Accuracy", "HDF5Output", "DetectionEvaluate")
+    return kind.endswith(("Data", "Loss")) or kind in ("Accuracy", "HDF5Output", "DetectionEvaluate")
 
 
 def _as_softmax(loss: Message) -> Message:

@@ -72,8 +72,10 @@ class Weights:
         blobs = self._blobs(layer, specs[: len(parameters)])
         arrays = []
         for blob, parameter, spec in zip(blobs, parameters, specs, strict=False):
-            array = self._fitted(blob, parameter, spec) if blob else fill(parameter.filler, parameter.shape)
-            arrays.append(array)
+            if blob is None:
+                arrays.append(fill(parameter.filler, parameter.shape))
+            else:
+                arrays.append(self._fitted(blob, parameter, spec))
         # Caffe would run a layer that the file lacks on zeros or noise. Only a stated, fixed filler means that.
         filler = parameters[0].filler
         is_stated = blobs[0] is not None or filler is not None

@@ -52,7 +52,8 @@ class Library:
         limits.NODES.check(self._imported, "the model, with its functions expanded,")
 
     def check_support(self) -> None:
-        refuse_layers(self._problems(self._model.graph.node, self.opsets, set(), 0))
+        nodes = self._model.graph.node
+        refuse_layers(self._problems(nodes, self.opsets, seen=set(), depth=0))
 
     def local_function(self, node: NodeProto) -> FunctionProto | None:
         if not self._functions:

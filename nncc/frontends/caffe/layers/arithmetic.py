@@ -62,7 +62,8 @@ def bias(b: Builder, layer: Layer, x: Value, shift: Value | None = None) -> Valu
     axis, shape = _span(b, settings, x, shift)
     if shift is None:
         (shift,) = layer.parameters(Parameter("b", shape, filler_of(settings, "filler")))
-    return b.add(x, compose.along(b, shift, axis, b.rank(x)))
+    shift = compose.along(b, shift, axis, b.rank(x))
+    return b.add(x, shift)
 
 
 def _span(b: Builder, settings: Message, x: Value, given: Value | None) -> tuple[int, Shape]:

@@ -64,7 +64,8 @@ def parameter(b: Builder, layer: Layer) -> Sequence[Value]:
 
 @imports("DummyData")
 def dummy_data(b: Builder, layer: Layer) -> list[Value]:
-    return [_dummy_top(b, layer.dummy_data_param, index) for index in range(len(layer.top))]
+    settings = layer.dummy_data_param
+    return [_dummy_top(b, settings, index) for index in range(len(layer.top))]
 
 
 def _dummy_top(b: Builder, settings: Message, index: int) -> Value:
@@ -81,7 +82,8 @@ def _dummy_top(b: Builder, settings: Message, index: int) -> Value:
 
 
 def linear(b: Builder, x: Value, weights: Value) -> Value:
-    return b.apply(ops.MatMul(), x, compose.transpose(b, weights, 1, 0))
+    matrix = compose.transpose(b, weights, 1, 0)
+    return b.apply(ops.MatMul(), x, matrix)
 
 
 def _shape(dims: Sequence[int]) -> Shape:

@@ -28,7 +28,8 @@ def batch_norm(b: Builder, layer: Layer, x: Value) -> Value:
         shift = compose.filled(b, x, 0, compose.size(b, mean, 0))
     uses_stored = settings.given.get("use_global_stats", layer.phase == "TEST")
     if not uses_stored:
-        y = compose.standardize(b, x, [0, *range(2, rank)], settings.eps)
+        all_but_channels = [0, *range(2, rank)]
+        y = compose.standardize(b, x, all_but_channels, settings.eps)
         return per_channel(b, y, gain, shift) if learned else y
     if not learned:
         # The statistics are running sums, and the factor is their count.

@@ -104,7 +104,8 @@ def crop(b: Builder, layer: Layer, x: Value, like: Value) -> Value:
     y = b.apply(ops.Slice(), x, axes, offsets, ends)
     # A slice is clamped, but Caffe refuses a crop that overhangs. So does this Reshape, at whatever size.
     kept = b.apply(ops.Shape(0, first), x)
-    return compose.reshape(b, y, kept, b.apply(ops.Shape(first), like))
+    cropped = b.apply(ops.Shape(first), like)
+    return compose.reshape(b, y, kept, cropped)
 
 
 @imports("BatchReindex")
@@ -126,7 +127,8 @@ def upsample(b: Builder, layer: Layer, x: Value, mask: Value | None = None) -> V
     if mask:
         raise UnsupportedError("SegNet's Upsample, which takes a pooling mask, is not supported")
     op = ops.Resize((2, 3), Interpolation.NEAREST, Coordinates.ASYMMETRIC, ops.Nearest.FLOOR)
-    return b.apply(op, x, b.constant([layer.upsample_param.scale] * 2, FLOAT32))
+    scales = b.constant([layer.upsample_param.scale] * 2, FLOAT32)
+    return b.apply(op, x, scales)
 
 
 @imports("Interp")

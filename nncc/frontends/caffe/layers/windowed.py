@@ -92,7 +92,8 @@ def convolution(b: Builder, layer: Layer, first: Value, *others: Value) -> list[
         samples = b.apply(ops.Flatten(0, axis), x)
         y = b.apply(op, samples, *parameters)
         batch = b.apply(ops.Shape(0, axis), x)
-        return compose.reshape(b, y, batch, b.apply(ops.Shape(1), y))
+        sample = b.apply(ops.Shape(1), y)
+        return compose.reshape(b, y, batch, sample)
 
     return [convolve(x) for x in (first, *others)]
 
@@ -115,7 +116,8 @@ def im2col(b: Builder, layer: Layer, x: Value) -> Value:
     window.output_sizes(ranked_shape(b, x)[2:])  # refuses an input that is too small
     limits.NODES.check(window.taps, "the layer")
     padded = compose.pad(b, x, window.filled_pads, ops.PadMode.CONSTANT)
-    taps = [range(0, span, dilation) for span, dilation in zip(window.spans, window.dilations, strict=True)]
+    geometry = zip(window.spans, window.dilations, strict=True)
+    taps = [range(0, span, dilation) for span, dilation in geometry]
     columns = [_cells_of_tap(b, padded, window, starts) for starts in itertools.product(*taps)]
     stacked = b.apply(ops.Concat(2), *columns)
     return b.apply(ops.Flatten(1, 3), stacked)

@@ -68,12 +68,14 @@ def softplus(b: Builder, x: Value) -> Value:
 
 @imports("Softsign", in_float32=True)
 def softsign(b: Builder, x: Value) -> Value:
-    return b.div(x, b.add(b.apply(Unary.ABS, x), 1))
+    magnitude = b.apply(Unary.ABS, x)
+    return b.div(x, b.add(magnitude, 1))
 
 
 @imports("Mish", since=18, in_float32=True)
 def mish(b: Builder, x: Value) -> Value:
-    return b.mul(x, b.apply(Unary.TANH, compose.softplus(b, x)))
+    gate = b.apply(Unary.TANH, compose.softplus(b, x))
+    return b.mul(x, gate)
 
 
 @imports("Gelu", since=20, in_float32=True)

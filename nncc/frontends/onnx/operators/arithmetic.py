@@ -86,7 +86,8 @@ _register_variadic("Min", Binary.MIN)
 
 @imports("Mean", in_float32=True)
 def mean(b: Builder, first: Value, *others: Value) -> Value:
-    return b.div(functools.reduce(b.add, others, first), 1 + len(others))
+    total = functools.reduce(b.add, others, first)
+    return b.div(total, 1 + len(others))
 
 
 @imports("Reciprocal")

@@ -79,7 +79,8 @@ def random_normal(
     b: Builder, *, shape: Ints, dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
 ) -> Value:
     noise = _draw(b, shape, seed, normal=True)
-    return b.cast(compose.affine(b, noise, scale, mean), dtype_of(dtype))
+    y = compose.affine(b, noise, scale, mean)
+    return b.cast(y, dtype_of(dtype))
 
 
 @imports("RandomUniform")
@@ -87,7 +88,8 @@ def random_uniform(
     b: Builder, *, shape: Ints, dtype: int = 1, low: float = 0.0, high: float = 1.0, seed: float | None = None
 ) -> Value:
     noise = _draw(b, shape, seed)
-    return b.cast(compose.affine(b, noise, high - low, low), dtype_of(dtype))
+    y = compose.affine(b, noise, high - low, low)
+    return b.cast(y, dtype_of(dtype))
 
 
 @imports("RandomNormalLike")

@@ -76,7 +76,8 @@ def group_normalization(
     group_size = b.div(channels, num_groups)
     spatial_sizes = b.apply(ops.Shape(2), x)
     groups = compose.reshape(b, x, batch, num_groups, group_size, spatial_sizes)
-    y = compose.standardize(b, groups, range(2, b.rank(x) + 1), epsilon)
+    within_group = range(2, b.rank(x) + 1)
+    y = compose.standardize(b, groups, within_group, epsilon)
     # Opset 18 has one gain for each group, later ones one for each channel.
     gain = compose.reshape(b, gain, num_groups, -1)
     shift = compose.reshape(b, shift, num_groups, -1)

@@ -135,7 +135,8 @@ def deformable_conv(
     # A grid lists x before y.
     coordinates = [_deformed_coordinates(b, x, offsets, window, axis) for axis in (1, 0)]
     plane_count = b.mul(batch, offset_group)
-    planes = compose.reshape(b, x, plane_count, -1, b.apply(ops.Shape(2), x))
+    picture = b.apply(ops.Shape(2), x)
+    planes = compose.reshape(b, x, plane_count, -1, picture)
     grid = b.apply(ops.Concat(3), *coordinates)
     sampled = b.apply(ops.GridSample(Interpolation.LINEAR), planes, grid)
     if mask:
@@ -166,4 +167,5 @@ def _deformed_coordinates(b: Builder, x: Value, offsets: Value, window: Window, 
     doubled_centres = compose.affine(b, cells, 2, 1)
     size = b.cast(compose.size(b, x, 2 + axis), FLOAT64)
     unit = b.sub(b.div(doubled_centres, size), 1)
-    return compose.unsqueeze(b, b.apply(ops.Flatten(1, 4), unit), 3)
+    rows = b.apply(ops.Flatten(1, 4), unit)
+    return compose.unsqueeze(b, rows, 3)

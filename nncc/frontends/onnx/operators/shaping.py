@@ -58,7 +58,7 @@ def squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
 
 @imports("Squeeze")
 def squeeze_by_attribute(b: Builder, x: Value, *, axes: Ints = ()) -> Value:
-    return b.apply(ops.Squeeze(), x, *([axes] if axes else []))
+    return compose.squeeze(b, x, *axes) if axes else b.apply(ops.Squeeze(), x)
 
 
 @imports("Unsqueeze", since=13)
@@ -145,7 +145,8 @@ def strided_slice(
 
 @imports("Slice")
 def slice_by_attributes(b: Builder, x: Value, *, starts: Ints, ends: Ints, axes: Ints = ()) -> Value:
-    return b.apply(ops.Slice(), x, axes or range(len(starts)), starts, ends)
+    sliced = axes or range(len(starts))
+    return b.apply(ops.Slice(), x, sliced, starts, ends)
 
 
 @imports("Pad", since=11)

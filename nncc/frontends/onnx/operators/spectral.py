@@ -96,7 +96,8 @@ def stft(
     samples = compose.scalar(b, compose.size(b, signal, 1))
     last_start = b.sub(samples, length)
     end = b.add(last_start, 1)
-    starts = b.apply(ops.Range(), 0, end, b.cast(step, INT64))
+    step = b.cast(step, INT64)
+    starts = b.apply(ops.Range(), 0, end, step)
     if signal.tensor.rank == 2:
         signal = compose.unsqueeze(b, signal, 2)
     starts = compose.unsqueeze(b, starts, 1)

@@ -172,19 +172,23 @@ def _with_overhang_as_padding(window: Window) -> Window:
 
 @imports("GlobalAveragePool")
 def global_average_pool(b: Builder, x: Value) -> Value:
-    return compose.reduce(b, Reduction.MEAN, x, range(2, b.rank(x)))
+    return compose.reduce(b, Reduction.MEAN, x, _spatial_axes(b, x))
 
 
 @imports("GlobalMaxPool")
 def global_max_pool(b: Builder, x: Value) -> Value:
-    return compose.reduce(b, Reduction.MAX, x, range(2, b.rank(x)))
+    return compose.reduce(b, Reduction.MAX, x, _spatial_axes(b, x))
 
 
 @imports("GlobalLpPool", in_float32=True)
 def global_lp_pool(b: Builder, x: Value, *, p: float = 2) -> Value:
     powers = _powers(b, x, p)
-    sums = compose.reduce(b, Reduction.SUM, powers, range(2, b.rank(x)))
+    sums = compose.reduce(b, Reduction.SUM, powers, _spatial_axes(b, x))
     return b.apply(Binary.POW, sums, 1 / p)
+
+
+def _spatial_axes(b: Builder, x: Value) -> range:
+    return range(2, b.rank(x))
 
 
 def _powers(b: Builder, x: Value, p: float) -> Value:
@@ -226,7 +230,8 @@ def col2im(
     padded = b.add(picture, [sum(pair) for pair in window.filled_pads])
     places = _column_places(b, window, padded, block)
     batch = compose.size(b, x, 0)
-    columns = compose.reshape(b, x, batch, -1, compose.size(b, places, 0))
+    place_count = compose.size(b, places, 0)
+    columns = compose.reshape(b, x, batch, -1, place_count)
     leading = b.apply(ops.Shape(0, 2), columns)
     zeros = compose.filled(b, x, 0, leading, padded)
     zeros = b.apply(ops.Flatten(2), zeros)
