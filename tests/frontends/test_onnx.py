@@ -107,3 +107,11 @@ def test_external_data_is_read_only_inside_the_models_folder(tmp_path):
 def test_shared_attributes_are_checked_one_by_one(node, message):
     with pytest.raises(nncc.NnccError, match=message):
         nncc.load(onnx_model(f"g (float[1,1,4] x) => (float[1,1,4] y) {{ y = {node} }}"))
+
+
+@pytest.mark.skipif(not onnx.defs.has("Pack"), reason="this release of ONNX has no Pack")
+def test_an_attribute_that_onnxs_own_definition_rejects_is_a_model_error():
+    model = onnx_model("""<ir_version: 9, opset_import: ["": 29]>
+        g (uint8[2,3] x) => (uint8[2,2] y) { y = Pack <bits = 9> (x) }""")
+    with pytest.raises(nncc.ModelError, match=r'"y" \(Pack\).*bits'):
+        nncc.load(model)

@@ -15,6 +15,13 @@ from nncc.ir.types import OptionalType, SequenceType, Type
 
 NEWEST_OPSET = 29
 _IGNORED_ATTRIBUTE = "consumed_inputs"  # an old hint about memory
+_ONNX_REFUSALS = (
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    ValueError,
+    RuntimeError,
+    IndexError,
+)
 
 Opsets: TypeAlias = Mapping[str, int]
 
@@ -70,7 +77,7 @@ class Library:
         try:
             _verify(node, opset)
             body = _definition(schema, node, opset, inputs)
-        except (onnx.checker.ValidationError, ValueError, RuntimeError, IndexError) as error:
+        except _ONNX_REFUSALS as error:
             raise ModelError(str(error).partition("\n")[0]) from None
         if not body:
             raise ModelError("ONNX does not define it for these inputs and attributes")
