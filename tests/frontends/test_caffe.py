@@ -122,3 +122,9 @@ def test_a_prototxt_as_editors_save_it(tmp_path, encoding):
     text = "# größe\n" + (DIGITS / "digits.prototxt").read_text()
     (tmp_path / "NET.PROTOTXT").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     assert str(nncc.load(tmp_path / "NET.PROTOTXT")) == str(nncc.load(DIGITS / "digits.prototxt"))
+
+
+def test_detection_scores_need_an_axis_for_the_samples(load):
+    detection = layer("DetectionOutput", 'bottom: ["x", "x"] detection_output_param { num_classes: 2 }')
+    with pytest.raises(nncc.ShapeError, match="scores are a single number"):
+        load(detection, shape=())

@@ -96,6 +96,8 @@ def detection_output(b: Builder, layer: Layer, offsets: Value, scores: Value, pr
     settings = layer.detection_output_param
     if settings.nms_param.eta != 1 or not settings.normalized_bbox:
         raise UnsupportedError("an adaptive threshold (eta) and normalized_bbox: false are not supported")
+    if scores.shape == ():
+        raise ShapeError("its scores are a single number, but need an axis for the samples")
     classes = settings.num_classes
     samples = b.sizes(scores)[0]
     priors = compose.take(b, priors, 0, 0, 1)  # all samples have the same
