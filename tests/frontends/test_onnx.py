@@ -36,7 +36,8 @@ def test_recurrent_layers_with_lengths_match_onnxruntime(kind, gates, more, leng
 
 
 def test_an_ill_typed_branch_fails_only_when_taken():
-    model, x = nncc.compile(onnx_model(BRANCHING, w=(3, 4))), np.ones((2, 4), "f")
+    model = nncc.compile(onnx_model(BRANCHING, w=(3, 4)))
+    x = np.ones((2, 4), "f")
     assert (model.run({"x": x, "c": True})["y"] == 1).all()
     with pytest.raises(nncc.ShapeError, match="cannot multiply"):
         model.run({"x": x, "c": False})
@@ -78,7 +79,8 @@ def test_refusals(nodes, message):
 
 
 def test_external_data_is_read_only_inside_the_models_folder(tmp_path):
-    model, path = onnx_model("g (float[4] x) => (float[4] y) { y = Add(x, w) }", w=(4,)), tmp_path / "inner/m.onnx"
+    model = onnx_model("g (float[4] x) => (float[4] y) { y = Add(x, w) }", w=(4,))
+    path = tmp_path / "inner/m.onnx"
     feeds = sample_inputs(nncc.load(model))
     expected = in_onnxruntime(model, feeds)
     path.parent.mkdir()
@@ -88,3 +90,28 @@ def test_external_data_is_read_only_inside_the_models_folder(tmp_path):
     (path.parent / "w.bin").symlink_to(tmp_path / "w.bin")
     with pytest.raises(nncc.ModelError, match="outside the model's folder"):
         nncc.load(path)
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Conv <ceil_mode = 1> (x, x)", 'no attribute "ceil_mode"'),
+        ("Conv <attributes = 1> (x, x)", 'no attribute "attributes"'),
+        ("Conv <strides = 2> (x, x)", "strides has a value of the wrong type"),
+        ("MaxPool <kernel_shape = [2], group = 1> (x)", 'no attribute "group"'),
+        ("MaxPool <kernel_shape = [2], outputs = 2> (x)", 'no attribute "outputs"'),
+        ("AveragePool (x)", "kernel_shape is missing"),
+        ("GRU <input_forget = 1> (x, x, x)", 'no attribute "input_forget"'),
+    ],
+)
+def test_shared_attributes_are_checked_one_by_one(node, message):
+    with pytest.raises(nncc.NnccError, match=message):
+        nncc.load(onnx_model(f"g (float[1,1,4] x) => (float[1,1,4] y) {{ y = {node} }}"))
+
+
+@pytest.mark.skipif(not onnx.defs.has("Pack"), reason="this release of ONNX has no Pack")
+def test_an_attribute_that_onnxs_own_definition_rejects_is_a_model_error():
+    model = onnx_model("""<ir_version: 9, opset_import: ["": 29]>
+        g (uint8[2,3] x) => (uint8[2,2] y) { y = Pack <bits = 9> (x) }""")
+    with pytest.raises(nncc.ModelError, match=r'"y" \(Pack\).*bits'):
+        nncc.load(model)
