@@ -6,7 +6,7 @@ import numpy as np
 
 from nncc.errors import InputError, NnccError, quoted
 from nncc.interpreter import interpret
-from nncc.ir.dims import UNKNOWN, Dim, is_static, value_at
+from nncc.ir.dims import UNKNOWN, Dim, has_fixed_sizes, is_static, value_at
 from nncc.ir.graph import Graph, Value
 from nncc.ir.input_shapes import typical_sizes
 from nncc.ir.layouts import channels_first, channels_last
@@ -87,12 +87,8 @@ def fitted(feeds: dict[str, Array], inputs: Sequence[Value]) -> dict[str, Array]
     by_name = all(value.name in feeds for value in inputs)
     arrays = [feeds[value.name] for value in inputs] if by_name else list(feeds.values())
 
-    def fits_input(array: Array, value: Value) -> bool:
-        pairs = zip(array.shape, value.shape or (), strict=False)
-        return all(size == dim for size, dim in pairs if isinstance(dim, int))
-
     def arranged(array: Array, value: Value) -> Array:
-        return next((moved for moved in layouts(array) if fits_input(moved, value)), array)
+        return next((moved for moved in layouts(array) if has_fixed_sizes(moved.shape, value.shape)), array)
 
     return {value.name: arranged(array, value) for array, value in zip(arrays, inputs, strict=True)}
 

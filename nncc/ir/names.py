@@ -15,8 +15,8 @@ class Names:
         return name
 
     def fresh(self, stem: str) -> str:
-        """The stem itself, if it is free."""
-        return self.numbered(stem) if stem in self._taken else self.take(stem)
+        """The stem itself, if it is a name and free."""
+        return self.take(stem) if stem and stem not in self._taken else self.numbered(stem or "t")
 
     def numbered(self, stem: str) -> str:
         candidates = (f"{stem}.{number}" for number in self._counters[stem])

@@ -7,7 +7,7 @@ import numpy as np
 
 from nncc.errors import InputError, quoted, suggestion
 from nncc.interpreter import Datum
-from nncc.ir.dims import describe, shapes_differ
+from nncc.ir.dims import describe, has_fixed_sizes
 from nncc.ir.graph import Value
 from nncc.ir.types import DTYPE_NAMES, Array, DType, OptionalType, SequenceType, TensorType, Type, kind_of
 
@@ -43,7 +43,7 @@ def _tensor(name: str, type: TensorType, given: Any) -> Array:
     except (ValueError, TypeError) as error:
         raise InputError(f"input {quoted(name)} is not an array: {error}") from None
     # The first test is only for speed: it settles the usual case, at every run.
-    if array.shape != type.shape and shapes_differ(array.shape, type.shape):
+    if array.shape != type.shape and not has_fixed_sizes(array.shape, type.shape):
         raise InputError(_wrong_shape(name, type, array))
     return array if array.dtype == type.dtype else _converted(name, array, type.dtype)
 

@@ -72,7 +72,7 @@ class Writer:
     def add(self, kind: str, *operands: Operand, outputs: Sequence[str] = (), **attributes: Any) -> str:
         """Adds a step, and gives the name of its first output. An attribute that is None is left out."""
         outputs = outputs or [self.fresh()]
-        name = self.root._node_names.fresh(legal(self.layer.name or "t"))
+        name = self.root._node_names.fresh(legal(self.layer.name))
         inputs = [self.operand(operand) for operand in operands]
         self.nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs[0]

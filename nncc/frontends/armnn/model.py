@@ -15,6 +15,7 @@ from nncc.frontends.shapes import declared_shape
 from nncc.interpreter import fold
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Origin, Value
+from nncc.ir.names import Names
 from nncc.ir.types import FLOAT32, TensorType
 
 _MOST_IDS_LISTED = 20
@@ -29,8 +30,8 @@ def load(path: Path, *, input_shapes: InputShapes | None = None) -> Graph:
         sinks = _bound(layers, "Output", file.output_ids.tolist(), file.versions)
         # Names may repeat, and the graph's ends choose first.
         ends_first = dict.fromkeys([*sources, *sinks, *layers])
-        namer = Builder()
-        names = {index: namer.fresh_name(layers[index].origin.name) for index in ends_first}
+        namer = Names()
+        names = {index: namer.fresh(layers[index].origin.name) for index in ends_first}
         b = Builder(fold, names.values())
         declared = {names[index]: _input_type(layers[index]) for index in sources}
         inputs = declare_inputs(b, declared, input_shapes)

@@ -15,6 +15,7 @@ from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.dims import describe, shapes_differ
 from nncc.ir.graph import Graph, Origin, Value
+from nncc.ir.names import Names
 from nncc.ir.ops import Binary, Unary
 from nncc.ir.padding import Padding, Window
 from nncc.ir.types import FLOAT32, TensorType
@@ -25,8 +26,8 @@ def load(path: Path, *, input_shapes: InputShapes | None = None) -> Graph:
         layers, operands = read(read_range(path))
         # Names may repeat, and in this order the graph's ends choose first.
         ordered = sorted(operands, key=lambda index: (operands[index].role, index))
-        namer = Builder()
-        names = {index: namer.fresh_name(operands[index].name) for index in ordered}
+        namer = Names()
+        names = {index: namer.fresh(operands[index].name) for index in ordered}
         sources = [index for index in ordered if operands[index].role == Role.INPUT]
         sinks = [index for index in ordered if operands[index].role == Role.OUTPUT]
         b = Builder(fold, names.values())

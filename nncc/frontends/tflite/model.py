@@ -14,6 +14,7 @@ from nncc.frontends.tflite.reader import COMPLEX, File, Operator, Tensor, read
 from nncc.interpreter import fold
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Origin, Value
+from nncc.ir.names import Names
 from nncc.ir.types import Array, TensorType
 
 # Complex numbers are carried as bits, which only these operators may see.
@@ -87,8 +88,8 @@ def _unique_names(file: File) -> dict[Tensor, str]:
     for operator in file.operators:
         tensors += operator.outputs
         tensors += filter(None, operator.inputs)
-    namer = Builder()
-    return {tensor: namer.fresh_name(tensor.name) for tensor in dict.fromkeys(tensors)}
+    namer = Names()
+    return {tensor: namer.fresh(tensor.name) for tensor in dict.fromkeys(tensors)}
 
 
 def _input_type(name: str, tensor: Tensor) -> TensorType:

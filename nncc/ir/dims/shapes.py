@@ -24,6 +24,14 @@ def shapes_differ(a: Shape | None, b: Shape | None) -> bool:
     return a is not None and b is not None and (len(a) != len(b) or any(map(differ, a, b)))
 
 
+def has_fixed_sizes(array_shape: tuple[int, ...], shape: Shape | None) -> bool:
+    """Whether an array has the rank and the fixed sizes of a shape. Quick enough to ask at every run."""
+    if shape is None:
+        return True
+    pairs = zip(array_shape, shape, strict=False)
+    return len(array_shape) == len(shape) and all(size == fixed for size, fixed in pairs if isinstance(fixed, int))
+
+
 def sharper(a: Dim, b: Dim) -> Dim:
     """The more informative of two descriptions of one size."""
     return max(a, b, key=lambda size: (isinstance(size, int), is_exact(size), size is not UNKNOWN))

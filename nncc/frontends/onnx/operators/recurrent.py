@@ -10,7 +10,7 @@ from nncc.errors import ModelError, ShapeError
 from nncc.frontends.onnx.operators.activations import RECURRENT_ACTIVATIONS
 from nncc.frontends.onnx.operators.indexing import reverse_sequence
 from nncc.frontends.onnx.operators.registry import Attributes, Floats, choose, imports
-from nncc.frontends.shapes import indices_of
+from nncc.frontends.shapes import broadcast_like, indices_of
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.dims import describe, shapes_differ
@@ -196,13 +196,18 @@ def _layer(b: Builder, cell: Cell, operands: Operands, attributes: RecurrentAttr
     pick_direction = ops.Gather(1 if batch_first else 0)
     lengths = operands.lengths
 
+    def first_state(states: Value, index: int) -> Value:
+        state = b.apply(pick_direction, states, index)
+        # A state that has the input's batch size from the start keeps its type through all steps.
+        return state if state.shape == zeros.shape else broadcast_like(b, state, zeros)
+
     def run(index: int, backward: bool) -> list[Value]:
         """The results of one direction, each with an axis for the directions."""
         activations = functions[index * count : (index + 1) * count]
         weights, input_bias, own = _parameters(b, operands, index, activations)
         steps = _reversed(b, x, lengths) if backward else x
         terms = b.apply(ops.MatMul(), steps, weights)
-        states = [b.apply(pick_direction, state, index) if state else zeros for state in operands.first_states]
+        states = [first_state(state, index) if state else zeros for state in operands.first_states]
         if input_bias:
             terms = b.add(terms, input_bias)
         *last, y = _walk(b, cell, own, terms, states, lengths)
