@@ -108,7 +108,7 @@ def test_a_batch_size_does_not_hide_a_condition():
     ("layers", "expected"),
     [
         ("%y = reshape %x, %[49]", ["h*w == 49"]),
-        ("%t = transpose %x perm=[1,0]\n%y = add %x, %t", ["h == w or h == 1 or w == 1", "h == w or w == 1 or h == 1"]),
+        ("%t = transpose %x perm=[1,0]\n%y = add %x, %t", ["h == 1 or h == w or w == 1"]),
         ("%y = reshape %x, %[0,0,-1] copy_zeros=true", []),
         ("%y = squeeze %x, %[0]", []),
         ("%s = squeeze %x, %[0]\n%y = reshape %x, %t".replace("%y", "%t = shape %s\n%y"), []),

@@ -294,5 +294,5 @@ def test_under_guards_axes_of_one_name_are_equal_and_each_case_is_recorded():
     ):
         case = infer_under_guards(graph, known)
         required, *assumptions = case.guards
-        assert (required.is_required, required.condition.spelt(str)) == (True, "m == n or n == 1 or m == 1")
+        assert (required.is_required, required.condition.spelt(str)) == (True, "m == 1 or m == n or n == 1")
         assert ([guard.expected for guard in assumptions], types_of(case.graph)) == (assumed, [f"f32[{size}]"])

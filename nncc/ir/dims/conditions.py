@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeGuard
 
 from nncc.ir.dims.bounds import bounds, sides
 from nncc.ir.dims.formulas import UNKNOWN, Dim, Naming, Sizes, Symbol, Unknown, is_exact, spelt, value_at
+from nncc.ir.spelling import spelt_word
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,9 @@ def _joined(conditions: list[Condition], *, needs_all: bool) -> Condition:
             parts.update(dict.fromkeys(condition.parts))
         elif is_open(condition):
             parts[condition] = None
-    return Junction(tuple(parts), needs_all) if len(parts) > 1 else next(iter(parts), needs_all)
+    if len(parts) < 2:
+        return next(iter(parts), needs_all)
+    return Junction(tuple(sorted(parts, key=lambda part: part.spelt(spelt_word))), needs_all)
 
 
 def _is_zero(gap: Dim) -> Condition:

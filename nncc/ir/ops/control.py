@@ -72,10 +72,11 @@ class If(Control):
         then, then_needs = _typed_if_reached(self.then, lambda: retype(self.then, captured), captured)
         otherwise, other_needs = _typed_if_reached(self.otherwise, lambda: retype(self.otherwise, captured), captured)
         if takes_then is None:
-            guards.require(any_of(all_of(*then_needs), all_of(*other_needs)), lambda: _failure(then))
+            needs = _needs_of_either(then_needs, other_needs)
         else:
-            for need in then_needs if takes_then else other_needs:
-                guards.require(need, lambda: _failure(then if takes_then else otherwise))
+            needs = then_needs if takes_then else other_needs
+        for need in needs:
+            guards.require(need, lambda: _failure(otherwise if takes_then is False else then))
         return If(then, otherwise)
 
 
@@ -188,6 +189,13 @@ def _typed_if_reached(old: Graph, make: Callable[[], Graph], inputs: Sequence[Ty
             values = [Value(value.name, type) for value, type in zip(old.inputs, inputs, strict=True)]
             graph = failing(str(error), values, [value.type for value in old.outputs])
     return graph, [False] if _failure(graph) else needs
+
+
+def _needs_of_either(first: list[Condition], second: list[Condition]) -> list[Condition]:
+    """What both branches need, and then the rest of what one or the other does."""
+    shared = set(first) & set(second)
+    rests = (all_of(*(need for need in needs if need not in shared)) for needs in (first, second))
+    return [*(need for need in first if need in shared), any_of(*rests)]
 
 
 def _scalar(operand: Type, kind: str, role: str) -> TensorType:
