@@ -1,42 +1,29 @@
-"""`load`, `compile` and `save`. Each format's code is imported when it is first needed."""
+"""`load`, `compile` and `save`. Each imports its work only when it is needed, so a start from the cache is light."""
 
-import importlib
-import io
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nncc.errors import InputError, ModelError, located
-from nncc.files import read_bytes, read_text
-from nncc.frontends.recognition import recognize
-from nncc.interpreter import fold
+from nncc.errors import InputError, located
+from nncc.files import FilePath, as_path
 from nncc.ir.graph import Graph
-from nncc.ir.input_shapes import InputShapes
-from nncc.passes import infer_shapes
-from nncc.passes.dead_code import select_outputs
 from nncc.runtime import Model
+from nncc.runtime.blueprint import Request
 
-FilePath: TypeAlias = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from nncc.ir.input_shapes import InputShapes
+
 Source: TypeAlias = FilePath | Graph | Any
 """A model's path, a graph, or an `onnx.ModelProto`."""
 
 
 def load(source: Source, *, weights: FilePath | None = None, input_shapes: InputShapes | None = None) -> Graph:
     """Imports a model and infers its shapes and pads. `input_shapes` overrides even the sizes that it fixes."""
-    if not isinstance(source, str | os.PathLike):
-        _refuse_weights(weights, "this model")
-        return _load_object(source, input_shapes)
-    path = as_path(source)
-    format = recognize(path)
-    if format in ("caffe", "caffemodel"):
-        weights_path = _caffe_weights(path, format, weights)
-        return _import("caffe", path, weights=weights_path, input_shapes=input_shapes)
-    _refuse_weights(weights, path)
-    if format in ("nncc", "text"):
-        return load(_read_ir(path, format), input_shapes=input_shapes)
-    return _import(format, path, input_shapes=input_shapes)
+    from nncc.frontends.loading import load_model
+
+    return load_model(source, weights, input_shapes)
 
 
 def compile(
@@ -50,12 +37,21 @@ def compile(
     optimize: bool = True,
 ) -> Model:
     """A model that is ready to run. `outputs` names any values of the source model."""
-    graph = load(source, weights=weights, input_shapes=input_shapes)
-    if outputs is not None:
-        names = [outputs] if isinstance(outputs, str) else list(outputs)
+    if isinstance(outputs, str):
+        outputs = [outputs]
+    names = None if outputs is None else list(outputs)
+
+    def chosen_part() -> Graph:
+        from nncc.passes.dead_code import select_outputs
+
+        graph = load(source, weights=weights, input_shapes=input_shapes)
         with located(graph.source):
-            graph = select_outputs(graph, names)
-    return Model(graph, backend, threads, optimize)
+            return graph if names is None else select_outputs(graph, names)
+
+    if not isinstance(source, str | os.PathLike):
+        return Model(chosen_part(), backend, threads, optimize)
+    paths = [as_path(path) for path in (source, weights) if path is not None]
+    return Model(Request(chosen_part, paths, options=(input_shapes, names)), backend, threads, optimize)
 
 
 def save(graph: Graph, path: FilePath) -> None:
@@ -65,55 +61,3 @@ def save(graph: Graph, path: FilePath) -> None:
     if not isinstance(graph, Graph):
         raise InputError(f"save takes a graph from nncc.load, not a {type(graph).__name__}")
     export(graph, as_path(path))
-
-
-def as_path(path: FilePath) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"a path is needed, not a {type(path).__name__}")
-    return Path(os.fsdecode(path))
-
-
-def _load_object(source: object, input_shapes: InputShapes | None) -> Graph:
-    if isinstance(source, Graph):
-        return infer_shapes(source, input_shapes) if input_shapes else source
-    if type(source).__name__ != "ModelProto":  # by name, so that onnx is not imported just to ask
-        raise InputError(f"a model is a path, a Graph or an onnx.ModelProto, not a {type(source).__name__}")
-    return _import("onnx", source, input_shapes=input_shapes)
-
-
-def _import(format: str, source: Any, **options: Any) -> Graph:
-    graph: Graph = importlib.import_module(f"nncc.frontends.{format}").load(source, **options)
-    return graph
-
-
-def _read_ir(path: Path, format: str) -> Graph:
-    from nncc.ir.archive import read_archive
-    from nncc.ir.text.parser import parse
-
-    with located(path):
-        if format == "nncc":
-            graph = read_archive(io.BytesIO(read_bytes(path)), fold)
-        else:
-            graph = parse(read_text(path), fold=fold)
-    return replace(graph, source=str(path))
-
-
-def _caffe_weights(path: Path, format: str, weights: FilePath | None) -> Path | None:
-    weights_path = None if weights is None else as_path(weights)
-    weights_are_text = weights_path is not None and _is_prototxt(weights_path)
-    if format == "caffemodel" and weights_are_text:
-        raise ModelError(f"{path}: the two files are swapped; give {weights} as the model and this one as --weights")
-    if format == "caffemodel":
-        raise ModelError(f"{path}: this holds only weights; give the .prototxt as the model and this as --weights")
-    if weights_are_text:
-        raise ModelError(f"{weights}: this is a prototxt, which holds no weights; --weights takes the .caffemodel")
-    return weights_path
-
-
-def _is_prototxt(path: Path) -> bool:
-    return recognize(path, otherwise="caffemodel") == "caffe"
-
-
-def _refuse_weights(weights: FilePath | None, model: object) -> None:
-    if weights is not None:
-        raise InputError(f"{model} holds its own weights; --weights is only for a Caffe prototxt")

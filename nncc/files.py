@@ -8,11 +8,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
-from nncc.errors import NnccError
+from nncc.errors import InputError, NnccError
+from nncc.watching import watch
+
+FilePath: TypeAlias = str | os.PathLike[str]
 
 _SNIFFED_BYTES = 200
+
+
+def as_path(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a path is needed, not a {type(path).__name__}")
+    return Path(os.fsdecode(path))
 
 
 def read_bytes(path: Path, limit: int = -1) -> bytes:
@@ -40,6 +49,7 @@ def _reading(path: Path) -> Iterator[BufferedReader]:
         if path.exists() and not path.is_file():
             kind = "a folder" if path.is_dir() else "not an ordinary file"
             raise NnccError(f"{path}: cannot be read: it is {kind}")
+        watch(path)
         with path.open("rb") as file:
             yield file
     except (OSError, ValueError) as error:

@@ -51,3 +51,6 @@ UNPACKED_BYTES = Limit("NNCC_MAX_UNPACKED_BYTES", 16 << 30, "bytes")
 
 FOLDED_BYTES = Limit("NNCC_MAX_FOLDED_BYTES", 16 << 20, "bytes")
 """How much larger than its operands a folded constant may be. A node over this limit is left to run time."""
+
+CACHE_BYTES = Limit("NNCC_CACHE_BYTES", 4 << 30, "bytes")
+"""All the files of the cache. What was used longest ago makes room, and 0 turns the cache off."""

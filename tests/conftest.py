@@ -19,5 +19,5 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_kernel_cache(tmp_path_factory):
-    os.environ["NNCC_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
+def private_cache(tmp_path_factory):
+    os.environ["NNCC_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))

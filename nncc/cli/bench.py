@@ -25,7 +25,7 @@ from nncc.cli.options import (
 from nncc.errors import printable
 
 if TYPE_CHECKING:
-    from nncc.native import StepTime
+    from nncc.execution.program import StepTime
 
 _MOST_PROFILED_RUNS = 15
 """Enough for a steady median of each step."""
@@ -73,7 +73,7 @@ def command(
 
 
 def _print_profile(steps: list[StepTime], threads: int) -> None:
-    from nncc.native.execution.peak import peak_flops
+    from nncc.native.peak import peak_flops
 
     peak = peak_flops(threads)
     total = sum(step.seconds for step in steps)

@@ -20,7 +20,8 @@ def command(
         ),
     ] = None,
     dump_after: Annotated[
-        str | None, typer.Option(metavar="PASS", help="Print the IR after this pass, such as shape-inference.")
+        str | None,
+        typer.Option(metavar="PASS", help="Print the IR after this pass, or the plan after lowering."),
     ] = None,
     level: LevelOption = 1,
     no_verify: Annotated[
@@ -28,11 +29,11 @@ def command(
     ] = False,
 ) -> None:
     """Print a model's IR, or convert the model."""
-    from nncc.passes import optimize
+    from nncc.jobs.dumping import dump
 
     graph = nncc.load(model, weights=weights, input_shapes=parse_shapes(input_shape))
     if dump_after or output is None:
-        print(optimize(graph, dump_after, for_export=output is not None) if level or dump_after else graph)
+        print(dump(graph, dump_after, optimize=bool(level), for_export=output is not None))
     if output is not None:
         largest = nncc.convert(graph, output, optimize=bool(level), verify=not no_verify)
         verdict = "not checked" if largest is None else f"checked: the largest difference is {largest:.3g}"

@@ -108,3 +108,10 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Seq
             gap = " " * (widths[index] - cell_len(cell))
             cells.append(gap + cell if index in right else cell + gap)
         print("  ".join(cells).rstrip())
+
+
+def spelt_bytes(number: int) -> str:
+    if number < 1024:
+        return f"{number} B"
+    power = min((number.bit_length() - 1) // 10, 3)
+    return f"{number / 1024**power:.1f} {'KMG'[power - 1]}iB"

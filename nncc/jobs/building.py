@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TypeAlias
 
 from nncc import native
-from nncc.api import FilePath, Source, as_path, load
+from nncc.api import Source, load
 from nncc.errors import NnccError, located, refuse_layers
 from nncc.exporters.preparation import require_fixed_sizes
-from nncc.files import write_whole
+from nncc.files import FilePath, as_path, write_whole
 from nncc.ir.graph import Graph, Node, Origin, Value
 from nncc.ir.input_shapes import InputShapes
 from nncc.ir.ops import Identity
 from nncc.ir.types import FLOAT32, kind_of
-from nncc.native.ahead_of_time import build_object
+from nncc.native.ahead_of_time import check_name, write_object
 from nncc.native.target import named
 from nncc.passes import optimize
 from nncc.passes.dead_code import needed_nodes
@@ -39,7 +39,8 @@ def build(
     with located(graph.source):
         graph.require_weights()
         require_fixed_sizes(graph, "an object file")
-        code, header = build_object(_straight_line(optimize(graph)), name, processor)
+        check_name(name)
+        straight = _straight_line(optimize(graph))
     destination = as_path(folder)
     try:
         destination.mkdir(parents=True, exist_ok=True)
@@ -47,8 +48,8 @@ def build(
         raise NnccError(f"{folder}: cannot be made a folder: {error.strerror}") from None
     object_path = destination / f"{name}.o"
     header_path = destination / f"{name}.h"
-    with write_whole(object_path) as object_file, write_whole(header_path) as header_file:
-        object_file.write(code)
+    with write_whole(object_path) as object_file, write_whole(header_path) as header_file, located(graph.source):
+        header = write_object(straight, name, processor, object_file)
         header_file.write(header.encode())
     return object_path, header_path
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from nncc.errors import NnccError, require_extra
+from nncc.execution.processors import usable_processors
 from nncc.files import read_bytes
 from nncc.jobs.rows import Outcome, RowMaker, ahead
-from nncc.native.execution.processors import usable_processors
 
 _BATCH = 8
 """Pictures in a task, as scheduling one can take longer than a small model does."""

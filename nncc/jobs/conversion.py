@@ -6,10 +6,10 @@ from pathlib import Path
 
 from nncc import passes
 from nncc.analysis.samples import fitted, largest_error, magnitude, sample_inputs
-from nncc.api import FilePath, Source, as_path, load, save
+from nncc.api import Source, load, save
 from nncc.errors import NnccError, NnccWarning, quoted
 from nncc.exporters import check_suffix
-from nncc.files import replacing
+from nncc.files import FilePath, as_path, replacing
 from nncc.interpreter import Datum
 from nncc.ir import ops
 from nncc.ir.graph import Graph, Value

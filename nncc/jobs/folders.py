@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from nncc.api import FilePath, as_path
 from nncc.data import pictures
 from nncc.errors import InputError, NnccError
+from nncc.files import FilePath, as_path
 from nncc.jobs.rows import Outcome, RowMaker, ahead
 from nncc.runtime import Model
 

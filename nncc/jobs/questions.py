@@ -10,9 +10,9 @@ from nncc.analysis.difference import Comparison, compare
 from nncc.analysis.drawing import draw
 from nncc.analysis.report import report
 from nncc.analysis.samples import fitted, sample_inputs
-from nncc.api import FilePath, Source, as_path, load
+from nncc.api import Source, load
 from nncc.errors import InputError, located, quoted
-from nncc.files import write_whole
+from nncc.files import FilePath, as_path, write_whole
 from nncc.frontends.recognition import recognize
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Graph

@@ -1,99 +1,113 @@
-"""An object file for one plan: the kernels and the argument table that the JIT would run."""
+"""An object file for one plan: the walker, the kernels and the table that the JIT would run."""
 
+import itertools
 import re
-from collections.abc import Iterable, Mapping
-
-import numpy as np
+import shutil
+import tempfile
+from collections.abc import Sequence
+from typing import BinaryIO
 
 from nncc.errors import InputError, UnsupportedError, quoted
+from nncc.execution import table as layout
+from nncc.execution.image import Table
 from nncc.ir.graph import Graph
+from nncc.ir.types import Array
+from nncc.native.assemble import encode
 from nncc.native.c_header import header_text
 from nncc.native.codegen import llvm
 from nncc.native.codegen.function import Function, module_text
-from nncc.native.codegen.kernel import Kernel
 from nncc.native.codegen.values import WORD, CodeValue, Pointer
 from nncc.native.lowering.graph import lower
 from nncc.native.lowering.memo import Memo
-from nncc.native.plan import ALIGNMENT, FIRST_ARGUMENT_BASE, Plan, Step, aligned
 from nncc.native.target import Target
-from nncc.native.views import Buffer
+from nncc.native.walker import Walker
 
 _LARGEST_WEIGHTS = 2**31 - 2**24
 """The small code model reaches 2 GiB, of which this leaves 16 MiB to the rest of the program."""
 
+_MARK = b"The weights of a model built by nncc follow.".ljust(layout.ALIGNMENT)
+"""As text for LLVM, the weights would take many times their size. So it is given zeros, behind this mark."""
 
-def build_object(graph: Graph, name: str, target: Target) -> tuple[bytes, str]:
-    """The object file's contents and the header's text. Only `NAME_run` is exported, so models link side by side."""
+
+def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise InputError(f"the name {quoted(name)} must be a C identifier, such as net")
-    plan = lower(graph, target, threads=1, memo=Memo())
-    functions = _kernel_functions(plan, target)
-    data = _Data()
-    arrays = len(graph.inputs) + len(graph.outputs)
-    entry = _entry(f"{name}_run", arrays, plan, functions, data, target)
-    code = module_text([*functions.values(), entry], exported=[entry])
-    contents = llvm.compile_object("\n".join([*data.definitions(), code]), target)
-    return contents, header_text(graph, name, target, plan.arena_bytes + plan.scratch_bytes)
 
 
-class _Data:
-    """The object's two constants: the calls' arguments, and the weights."""
-
-    def __init__(self) -> None:
-        self.table: list[int] = []
-        self._weights = bytearray()
-        self._places: dict[int, int] = {}
-
-    def locate(self, buffer: Buffer) -> int:
-        assert buffer.data is not None
-        key = id(buffer.data)
-        if key not in self._places:
-            self._places[key] = len(self._weights)
-            self._weights += buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")
-            if len(self._weights) > _LARGEST_WEIGHTS:
-                raise UnsupportedError("its weights are more than the 2 GiB that an ordinary program can link")
-        return self._places[key]
-
-    def definitions(self) -> list[str]:
-        table = np.array(self.table, "<i8").tobytes()
-        return [_constant("table", table), _constant("weights", self._weights)]
+def write_object(graph: Graph, name: str, target: Target, file: BinaryIO) -> str:
+    """Gives the header's text. Only `NAME_run` is exported, so models link side by side."""
+    with tempfile.TemporaryFile() as weights:
+        # The packed weights wait on disk, while LLVM holds two copies of the object.
+        text, arena_bytes = _module(graph, name, target, weights)
+        contents = llvm.compile_object(text, target)
+        start = contents.index(_MARK) + len(_MARK)
+        end = start + weights.tell()
+        file.write(contents[:start])
+        weights.seek(0)
+        shutil.copyfileobj(weights, file)
+        file.write(contents[end:])
+    return header_text(graph, name, target, arena_bytes)
 
 
-def _kernel_functions(plan: Plan, target: Target) -> dict[Kernel, Function]:
-    kernels = dict.fromkeys(call.kernel for step in plan.steps for call in step.calls)
-    return {kernel: kernel.function(f"nncc.kernel{number}", target) for number, kernel in enumerate(kernels)}
+def _module(graph: Graph, name: str, target: Target, weights: BinaryIO) -> tuple[str, int]:
+    """LLVM's text, and the bytes of memory that a call needs."""
+    table, kernels = encode(lower(graph, target, threads=1, memo=Memo()))
+    starts = _write_weights(table.constants, weights)
+    functions = [kernel.function(f"nncc.kernel{number}", target) for number, kernel in enumerate(kernels)]
+    walker = Walker().function("nncc.walk", target)
+    entry = _entry(f"{name}_run", len(graph.inputs) + len(graph.outputs), table, walker)
+    zeros = f"[{weights.tell()} x i8]"
+    mark = f"[{len(_MARK)} x i8]"
+    data = [
+        _array("table", WORD, table.placed(starts).tolist()),
+        _array("kernels", "ptr", [f'@"{function.name}"' for function in functions]),
+        _constant("weights", f"{{{mark}, {zeros}}}", f'{{{mark} c"{_MARK.decode()}", {zeros} zeroinitializer}}'),
+    ]
+    return "\n".join([*data, module_text(entry, walker, *functions)]), table.arena_bytes + table.scratch_bytes
 
 
-def _entry(
-    symbol: str, arrays: int, plan: Plan, functions: Mapping[Kernel, Function], data: _Data, target: Target
-) -> Function:
-    """The exported function, which makes all the plan's calls on the calling thread."""
+def _write_weights(constants: Sequence[Array], file: BinaryIO) -> list[int]:
+    """Gives where each starts, counted from the mark."""
+    sizes = [layout.aligned(constant.nbytes) for constant in constants]
+    if sum(sizes) > _LARGEST_WEIGHTS:
+        raise UnsupportedError("its weights are more than the 2 GiB that an ordinary program can link")
+    for constant, size in zip(constants, sizes, strict=True):
+        file.write(constant.data)
+        file.write(bytes(size - constant.nbytes))
+    return list(itertools.accumulate(sizes, initial=len(_MARK)))
+
+
+def _entry(symbol: str, arrays: int, table: Table, walker: Function) -> Function:
+    """The exported function, which gives the walker a job for the calling thread alone."""
     array_names = [f"array{number}" for number in range(arrays)]
-    f = Function(symbol, dict.fromkeys([*array_names, "arena"], "ptr"), target, "i32")
+    f = Function(symbol, dict.fromkeys([*array_names, "arena"], "ptr"), walker.target, "i32")
     arena = f.pointer("arena")
-    bases = f.stack("ptr", FIRST_ARGUMENT_BASE + arrays)
-    scratch = arena.to("i8") + plan.arena_bytes
-    weights = Pointer(f, "i8", "@weights")
-    starts = [scratch, arena, weights, *map(f.pointer, array_names)]
-    for number, start in enumerate(starts):
-        f.statement(f"store {start}, {bases + number}")
+    job: dict[int, CodeValue | Pointer] = {
+        layout.TABLE: Pointer(f, WORD, "@table"),
+        layout.KERNELS: Pointer(f, "ptr", "@kernels"),
+        layout.FIRST_STEP: f.word(0),
+        layout.END_STEP: f.word(table.steps),
+        layout.THREADS: f.word(1),
+        layout.SCRATCH: arena.to("i8") + table.arena_bytes,
+        layout.SCRATCH_BYTES: f.word(table.scratch_bytes),
+        layout.BASES + layout.SCRATCH_BASE: f.word(0),
+        layout.BASES + layout.ARENA_BASE: arena,
+        layout.BASES + layout.CONSTANT_BASE: Pointer(f, "i8", "@weights"),
+    }
+    job.update(enumerate(map(f.pointer, array_names), layout.BASES + layout.FIRST_ARGUMENT_BASE))
+    words = f.stack(WORD, len(job))
+    for place, word in job.items():
+        f.statement(f"store {word}, {words + place}")
     arena[0] = f.word(0)
-    for step in plan.steps:
-        for item in _items(f, step):
-            for call in step.calls:
-                arguments = Pointer(f, WORD, "@table") + len(data.table)
-                data.table += call.words(data.locate)
-                for part in f.range(item * call.stride, item * call.stride + call.count):
-                    f.call("void", functions[call.kernel].name, arguments, bases, scratch, part)
+    f.call("void", walker.name, words, Pointer(f, WORD, "null"))
     f.leave(arena[0].convert("trunc", "i32"))
     return f
 
 
-def _items(f: Function, step: Step) -> Iterable[CodeValue]:
-    """Items that have calls of their own need no loop: those calls are simply made one after the other."""
-    return [f.word(0)] if step.calls_per_item else f.range(step.items)
+def _array(name: str, element: str, items: Sequence[object]) -> str:
+    listed = ", ".join(f"{element} {item}" for item in items)
+    return _constant(name, f"[{len(items)} x {element}]", f"[{listed}]")
 
 
-def _constant(name: str, contents: bytes | bytearray) -> str:
-    escaped = "\\" + contents.hex("\\") if contents else ""
-    return f'@{name} = internal constant [{len(contents)} x i8] c"{escaped}", align {ALIGNMENT}'
+def _constant(name: str, type: str, value: str) -> str:
+    return f"@{name} = internal constant {type} {value}, align {layout.ALIGNMENT}"

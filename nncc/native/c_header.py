@@ -2,9 +2,9 @@
 
 import re
 
+from nncc.execution.table import ALIGNMENT
 from nncc.ir.graph import Graph, Value
 from nncc.ir.types import DTYPE_NAMES
-from nncc.native.plan import ALIGNMENT
 from nncc.native.target import Target
 
 _C_TYPES = {

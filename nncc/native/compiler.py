@@ -1,36 +1,58 @@
-"""Compiles the graphs of one model, which share their packed weights and their arenas."""
+"""Compiles the graphs of one model, which share their choices and their packed weights."""
 
-from concurrent.futures import ThreadPoolExecutor
+import queue
 
+from nncc.execution.helper import Helper
+from nncc.execution.image import Image
 from nncc.ir.graph import Graph
-from nncc.native.execution import loader
-from nncc.native.execution.memory import Arenas
-from nncc.native.execution.processors import MOST_THREADS, usable_processors
-from nncc.native.execution.program import Program
+from nncc.native.assemble import assemble
+from nncc.native.code import code_of, is_at_hand
+from nncc.native.codegen.kernel import Kernel
 from nncc.native.lowering.graph import lower
 from nncc.native.lowering.memo import Memo
-from nncc.native.plan import Step
+from nncc.native.plan import Plan, Step
 from nncc.native.target import Target, host
 
 
 class Compiler:
-    def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
-        self.threads = min(int(threads or usable_processors()), MOST_THREADS)
+    """Its graphs have fixed sizes, and only nodes that the back end `supports`."""
+
+    def __init__(self, threads: int) -> None:
+        self.memo = Memo()
+        self._threads = threads
+        self._target = host()
+
+    def lower(self, graph: Graph) -> Plan:
+        return lower(graph, self._target, self._threads, self.memo)
+
+    def compile(self, graph: Graph) -> Image:
+        early = _EarlyCompiler(self._target)
+        try:
+            plan = lower(graph, self._target, self._threads, self.memo, early.add if self._threads > 1 else None)
+        finally:
+            early.finish()
+        return assemble(plan, self._target)
+
+
+class _EarlyCompiler:
+    """LLVM works on a step's kernels while the weights of the next steps are packed."""
+
+    def __init__(self, target: Target) -> None:
         self._target = target
-        self._memo = Memo()
-        self._arenas = Arenas()
+        self._waiting = queue.SimpleQueue[Kernel | None]()
+        self._helper: Helper | None = None
 
-    def compile(self, graph: Graph) -> Program:
-        """`graph` has fixed sizes, and only nodes that the back end `supports`."""
-        target = self._target or host()
-        # LLVM works on a step's kernels while this thread packs the weights of the next ones.
-        with ThreadPoolExecutor(1, "nncc-compile") as background:
+    def add(self, step: Step) -> None:
+        for call in step.calls:
+            if not is_at_hand(call.kernel, self._target):
+                self._waiting.put(call.kernel)
+                self._helper = self._helper or Helper(self._work)
 
-            def load_early(step: Step) -> None:
-                kernels = loader.missing((call.kernel for call in step.calls), target)
-                if kernels:
-                    background.submit(loader.load, kernels, target)
+    def finish(self) -> None:
+        self._waiting.put(None)
+        if self._helper:
+            self._helper.wait()
 
-            on_step = load_early if self.threads > 1 else None
-            plan = lower(graph, target, self.threads, self._memo, on_step)
-        return Program(graph, plan, target, self._arenas)
+    def _work(self) -> None:
+        while kernel := self._waiting.get():
+            code_of(kernel, self._target)

@@ -1,11 +1,14 @@
 """The processor that code is generated for."""
 
 import functools
+import json
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nncc.errors import InputError, quoted, suggestion
+from nncc.execution import cache
+from nncc.execution.processors import processor_identity
 
 _CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 _USUAL_CACHE_KILOBYTES = 512
@@ -32,6 +35,18 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def can_round(self) -> bool:
+        """Whether it has instructions that round floats to whole numbers. x86 got them with SSE4.1."""
+        return not self.is_x86 or self.lanes > 4 or self.has("sse4.1")
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
 
 
 # LLVM aborts the process on a name that it does not know, so users choose from these.
@@ -68,18 +83,23 @@ def host() -> Target:
 
 @functools.cache
 def _host(most_bits: int) -> Target:
-    import llvmlite.binding as llvm  # slow to load, and only compiling needs it
-
-    features = llvm.get_host_cpu_features()
-    triple = llvm.get_process_triple()
-    cpu = llvm.get_host_cpu_name()
-    target = Target(triple, cpu, features.flatten(), lanes=4, registers=32, cache_bytes=_cache_bytes())
+    # The answer is kept, so that a model whose kernels are all in the cache never loads LLVM.
+    name = f"processor-{cache.key_of(processor_identity())}"
+    triple, cpu, features = json.loads(cache.remembered(name, _ask_llvm))
+    target = Target(triple, cpu, features, lanes=4, registers=32, cache_bytes=_cache_bytes())
     if not target.is_x86:
         return target
-    if features.get("avx512vl") and most_bits == 512:
+    if target.has("avx512vl") and most_bits == 512:
         return replace(target, lanes=16)
-    lanes = 8 if features.get("avx2") and most_bits >= 256 else 4
+    lanes = 8 if target.has("avx2") and most_bits >= 256 else 4
     return replace(target, features=f"{target.features},-avx512f", lanes=lanes, registers=16)
+
+
+def _ask_llvm() -> bytes:
+    import llvmlite.binding as llvm
+
+    features = llvm.get_host_cpu_features().flatten()
+    return json.dumps([llvm.get_process_triple(), llvm.get_host_cpu_name(), features]).encode()
 
 
 def _cache_bytes() -> int:

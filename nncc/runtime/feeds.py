@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from nncc.errors import InputError, quoted, suggestion
-from nncc.interpreter import Datum
 from nncc.ir.dims import describe, has_fixed_sizes
 from nncc.ir.graph import Value
 from nncc.ir.types import DTYPE_NAMES, Array, DType, OptionalType, SequenceType, TensorType, Type, kind_of
 
 
-def arrange(inputs: Sequence[Value], feeds: Mapping[str, Any]) -> list[Datum]:
+def arrange(inputs: Sequence[Value], feeds: Mapping[str, Any]) -> list[Any]:
     """The feeds in the order and the element types of the inputs."""
     if not isinstance(feeds, Mapping):
         given = type(feeds).__name__
@@ -25,7 +24,7 @@ def arrange(inputs: Sequence[Value], feeds: Mapping[str, Any]) -> list[Datum]:
     return [_conform(value.name, value.type, feeds.get(value.name)) for value in inputs]
 
 
-def _conform(name: str, type: Type, given: Any) -> Datum:
+def _conform(name: str, type: Type, given: Any) -> Array | list[Array] | None:
     if isinstance(type, OptionalType):
         return None if given is None else _conform(name, type.element, given)
     if given is None:

@@ -1,5 +1,7 @@
 """A compiled model."""
 
+from __future__ import annotations
+
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,81 +9,91 @@ from typing import Any
 
 import numpy as np
 
-from nncc import native, passes
 from nncc.errors import InputError, ShapeError, located
-from nncc.interpreter import Datum, fold
-from nncc.ir.archive import read_archive, write_archive
-from nncc.ir.dims import is_static
+from nncc.execution.processors import threads_for
+from nncc.execution.program import StepTime
 from nncc.ir.graph import Graph, Value
-from nncc.native import StepTime
-from nncc.passes.accepted_sizes import nearest_sizes
-from nncc.runtime.executor import Executor, PlanCache, copied
+from nncc.runtime.blueprint import Blueprint, Request, blueprint_for
+from nncc.runtime.engine import Engine
+from nncc.runtime.executor import copied
 from nncc.runtime.feeds import arrange
-from nncc.runtime.stages import Interpreted
 
 BACKENDS = ("native", "interpreter")
 
 
 class Model:
-    """Made by `nncc.compile`. One model serves every size that its inputs leave free, from any number of threads."""
+    """Made by `nncc.compile`. One model serves every size that its inputs leave free, from any number of threads.
+
+    What only the interpreter, an error or a pickle needs is imported there, so that a start from the cache is light.
+    """
 
     def __init__(
-        self, graph: Graph, backend: str = "native", threads: int | None = None, optimize: bool = True
+        self, graph: Graph | Request, backend: str = "native", threads: int | None = None, optimize: bool = True
     ) -> None:
         if backend not in BACKENDS:
             raise InputError(f"backend must be {' or '.join(map(repr, BACKENDS))}, not {backend!r}")
         if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
             raise InputError(f"threads must be a whole number, at least 1, not {threads!r}")
-        self.inputs: tuple[Value, ...] = graph.inputs
-        self.outputs: tuple[Value, ...] = tuple(Value(value.name, value.type) for value in graph.outputs)
         self.backend = backend
-        self._threads = threads
-        with located(graph.source):
-            graph.require_weights()
-            self._graph = passes.optimize(graph) if optimize else graph
-            self._start()
+        self._wanted_threads = threads
+        self._start(blueprint_for(graph, optimize=optimize, may_cache=backend == "native"))
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the model's order."""
-        with located(self._graph.source):
-            operands = arrange(self.inputs, inputs)
-            try:
-                results = self._engine.run(operands)
-            except ShapeError as error:
-                raise self._with_nearest_sizes(error, operands) from None
-        owned = results if self.backend == "native" else map(copied, results)
-        return {value.name: result for value, result in zip(self.outputs, owned, strict=True)}
-
-    @property
-    def threads(self) -> int:
-        return self._plans.compiler.threads if self.backend == "native" else 1
+        results = self._call(inputs, times=None)
+        return {value.name: result for value, result in zip(self.outputs, results, strict=True)}
 
     def profile(self, inputs: Mapping[str, Any]) -> list[StepTime]:
         """One run's time for each step, and which kernel ran it."""
-        with located(self._graph.source):
-            return self._engine.profile(arrange(self.inputs, inputs))
+        times: list[StepTime] = []
+        self._call(inputs, times)
+        return times
 
-    def _start(self) -> None:
-        self._engine: Executor | Interpreted = Interpreted(self._graph)
+    def _start(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self.inputs: tuple[Value, ...] = blueprint.header.inputs
+        self.outputs: tuple[Value, ...] = blueprint.header.outputs
+        self.threads = 1
+        self._engine = None
         if self.backend == "native":
-            self._plans = PlanCache(native.Compiler(self._threads))
-            self._engine = Executor(self._graph, self._plans)
-            if not self._engine.needs_contents and all(is_static(value.shape) for value in self.inputs):
-                self._engine.plan([np.broadcast_to(0, value.tensor.sizes) for value in self.inputs])
+            self.threads = threads_for(self._wanted_threads)
+            with located(blueprint.header.source):
+                self._engine = Engine(blueprint, self.threads)
 
-    def _with_nearest_sizes(self, error: ShapeError, operands: Sequence[Datum]) -> ShapeError:
+    def _call(self, inputs: Mapping[str, Any], times: list[StepTime] | None) -> list[Any]:
+        with located(self._blueprint.header.source):
+            operands = arrange(self.inputs, inputs)
+            try:
+                return self._engine.run(operands, times) if self._engine else self._interpret(operands, times)
+            except ShapeError as error:
+                raise self._with_nearest_sizes(error, operands) from None
+
+    def _interpret(self, operands: Sequence[Any], times: list[StepTime] | None) -> list[Any]:
+        from nncc.runtime.stages import Interpreted
+
+        return list(map(copied, Interpreted(self._blueprint.graph).run(operands, None, times)))
+
+    def _with_nearest_sizes(self, error: ShapeError, operands: Sequence[Any]) -> ShapeError:
+        from nncc.passes.accepted_sizes import nearest_sizes
+
         shapes = [getattr(operand, "shape", None) for operand in operands]
-        advice = nearest_sizes(self._graph, shapes)
+        advice = nearest_sizes(self._blueprint.graph, shapes)
         return ShapeError(f"{error}; {advice}") if advice else error
 
     def __getstate__(self) -> dict[str, Any]:
+        from nncc.ir.archive import write_archive
+
         archive = io.BytesIO()
-        write_archive(self._graph, archive)
-        kept = {name: getattr(self, name) for name in ("inputs", "outputs", "backend", "_threads")}
-        return kept | {"archive": archive.getvalue(), "source": self._graph.source}
+        write_archive(self._blueprint.graph, archive)
+        kept = {"backend": self.backend, "_wanted_threads": self._wanted_threads}
+        return kept | {"archive": archive.getvalue(), "source": self._blueprint.header.source}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Compiles anew, for the processor on which the model has arrived."""
-        self._graph = replace(read_archive(io.BytesIO(state.pop("archive")), fold), source=state.pop("source"))
+        from nncc.interpreter import fold
+        from nncc.ir.archive import read_archive
+
+        graph = read_archive(io.BytesIO(state.pop("archive")), fold)
+        graph = replace(graph, source=state.pop("source"))
         vars(self).update(state)
-        self._start()
+        self._start(blueprint_for(graph, optimize=False, may_cache=False))

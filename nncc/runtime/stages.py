@@ -1,89 +1,52 @@
-"""Splits nodes between the back ends, in as few turns as their order allows."""
+"""The stages of a plan that are not native."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from nncc import native
 from nncc.errors import located
+from nncc.execution.program import StepTime
 from nncc.interpreter import Datum, evaluate, interpret
 from nncc.interpreter.control import repeat
-from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.graph import Graph
 from nncc.ir.ops import Loop
-from nncc.native import StepTime
+from nncc.runtime.executor import Executor, PlanCache
 
 
-class Stage(Protocol):
-    def run(self, operands: Sequence[Any]) -> list[Any]: ...
+class Interpreted(NamedTuple):
+    graph: Graph
 
-    def profile(self, operands: Sequence[Any]) -> list[StepTime]: ...
+    def run(self, operands: Sequence[Datum], plans: PlanCache | None, times: list[StepTime] | None) -> list[Any]:
+        if times is not None:
+            times += self._times(operands)
+        return interpret(self.graph, operands)
 
-
-def partition(nodes: Sequence[Node], outputs: Sequence[Value]) -> Iterator[tuple[Graph, bool]]:
-    """Graphs to run in order, each with whether it is native. A Loop is a graph of its own."""
-    turns: dict[Value, int] = {}
-    groups: defaultdict[int, list[Node]] = defaultdict(list)
-    for node in nodes:
-        earliest = max((turns.get(value, 0) for value in node.inputs), default=0)
-        # Even turns are the interpreter's, odd ones are native.
-        turn = earliest + (earliest % 2 != native.supports(node))
-        groups[turn].append(node)
-        turns.update(dict.fromkeys(node.outputs, turn))
-    ordered = [(run, turn % 2 == 1) for turn in sorted(groups) for run in _apart_from_loops(groups[turn])]
-    homes = {value: run for run, _ in ordered for node in run for value in node.outputs}
-    crossing = {value for run, _ in ordered for node in run for value in node.inputs if homes.get(value) is not run}
-    crossing.update(outputs)
-    for run, is_native in ordered:
-        read = dict.fromkeys(value for node in run for value in node.inputs)
-        inputs = tuple(value for value in read if homes.get(value) is not run and value.data is None)
-        results = tuple(value for node in run for value in node.outputs if value in crossing)
-        yield Graph(inputs, tuple(run), results), is_native
-
-
-def _apart_from_loops(nodes: list[Node]) -> Iterator[list[Node]]:
-    run: list[Node] = []
-    for node in nodes:
-        if isinstance(node.op, Loop):
-            yield from [run, [node]] if run else [[node]]
-            run = []
-        else:
-            run.append(node)
-    yield from [run] if run else []
-
-
-class Interpreted:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-
-    def run(self, operands: Sequence[Datum]) -> list[Any]:
-        return interpret(self._graph, operands)
-
-    def profile(self, operands: Sequence[Datum]) -> list[StepTime]:
-        live, steps = dict(zip(self._graph.inputs, operands, strict=True)), []
-        for node in self._graph.nodes:
+    def _times(self, operands: Sequence[Datum]) -> list[StepTime]:
+        live = dict(zip(self.graph.inputs, operands, strict=True))
+        times = []
+        for node in self.graph.nodes:
             began = time.perf_counter()
             with located(node.place):
                 results = evaluate(node.op, [live.get(value, value.data) for value in node.inputs])
             live.update(zip(node.outputs, results, strict=True))
-            steps.append(StepTime(node.place.name, node.op.mnemonic, time.perf_counter() - began, 0, "interpreter"))
-        return steps
+            times.append(StepTime(node.place.name, node.op.mnemonic, time.perf_counter() - began, 0, "interpreter"))
+        return times
 
 
-class Repeated:
-    """A Loop whose body has plans of its own."""
+class Repeated(NamedTuple):
+    """A graph of one Loop, whose body has plans of its own."""
 
-    def __init__(self, graph: Graph, body: Callable[[Sequence[Datum]], list[Any]]) -> None:
-        self._graph, self._body = graph, body
+    graph: Graph
+    loop: Loop
+    body: Executor
 
-    def run(self, operands: Sequence[Datum]) -> list[Any]:
-        (node,), live = self._graph.nodes, dict(zip(self._graph.inputs, operands, strict=True))
-        assert isinstance(node.op, Loop)
-        with located(node.place):
-            results = repeat(node.op, self._body, *(live.get(value, value.data) for value in node.inputs))
-        return [results[node.outputs.index(value)] for value in self._graph.outputs]
-
-    def profile(self, operands: Sequence[Datum]) -> list[StepTime]:
+    def run(self, operands: Sequence[Datum], plans: PlanCache, times: list[StepTime] | None) -> list[Any]:
+        (node,) = self.graph.nodes
+        live = dict(zip(self.graph.inputs, operands, strict=True))
+        given = [live.get(value, value.data) for value in node.inputs]
         began = time.perf_counter()
-        self.run(operands)
-        return [StepTime(self._graph.nodes[0].place.name, "loop", time.perf_counter() - began, 0)]
+        with located(node.place):
+            results = repeat(self.loop, lambda states: self.body.run(states, plans), *given)
+        if times is not None:
+            times.append(StepTime(node.place.name, "loop", time.perf_counter() - began, 0))
+        return [results[node.outputs.index(value)] for value in self.graph.outputs]

@@ -1,4 +1,5 @@
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -12,7 +13,7 @@ from PIL import Image
 from nncc.cli.options import parse_shapes
 from tests.support.graphs import DIGITS, ROOT
 from tests.support.models import onnx_model
-from tests.support.programs import nncc_command
+from tests.support.programs import nncc_command, python
 
 PROTOTXT = DIGITS / "digits.prototxt"
 WEIGHTS = DIGITS / "digits.caffemodel"
@@ -94,3 +95,27 @@ def test_a_closed_pipe_is_quiet():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=ROOT) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_a_caffe_dump_loads_neither_onnx_nor_llvm():
+    script = f"import nncc, sys; str(nncc.load(r'{DIGITS}/digits.prototxt')); print({{'onnx', 'llvmlite'}} & set(sys.modules))"
+    assert python(script) == "set()"
+
+
+def test_the_plan_can_be_dumped(tmp_path):
+    (tmp_path / "net.txt").write_text("%x = input : f32[n,w]\n%a = atanh %x\n%y = relu %a\nreturn %y")
+    text = nncc_command("compile", tmp_path / "net.txt", "--dump-after", "lowering").stdout
+    assert text.startswith("# for inputs of 1x64; --input-shape gives other sizes\n# not native\n")
+    assert "%a = atanh %x" in text
+    assert "map %y[64:1] = relu(%a[64:1])" in text
+
+
+def test_the_cache_is_shown_and_cleared_without_harm_to_other_files(tmp_path):
+    def cache(*flags):
+        return nncc_command("cache", *flags, env=os.environ | {"NNCC_CACHE_DIR": str(tmp_path)}).stdout
+
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / f"model-{'0' * 32}").write_bytes(bytes(2048))
+    assert f"folder: {tmp_path}\nholds: 2.0 KiB; models: 1, kernels: 0\nbound: 4.0 GiB" in cache()
+    assert "removed: 2.0 KiB\nholds: 0 B; models: 0" in cache("--clear")
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

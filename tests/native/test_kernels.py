@@ -12,10 +12,23 @@ from hypothesis import given
 
 import nncc
 from nncc.analysis.samples import sample_inputs
-from nncc.native import compiler, target, views
-from nncc.native.execution import memory, program
+from nncc.execution import memory, program
+from nncc.native import compiler, target
+from nncc.native.assemble import assemble
+from nncc.native.lowering.graph import lower
+from nncc.native.plan.verifier import verify
 from tests.support.graphs import assert_close, assert_native_is_right, graph_of, reference
 from tests.support.random_graphs import graphs
+
+
+@pytest.fixture(autouse=True)
+def verified_plans(monkeypatch):
+    def verified(*arguments):
+        plan = lower(*arguments)
+        verify(plan)
+        return plan
+
+    monkeypatch.setattr(compiler, "lower", verified)
 
 
 @pytest.fixture(params=[(4, 32), (8, 16), (16, 32)], ids=["128-bit", "256-bit", "512-bit"])
@@ -113,6 +126,16 @@ def test_nan_propagates(layer):
     assert_native_is_right(graph, feeds)
 
 
+@pytest.mark.skipif(not target.host().is_x86, reason="only x86 has processors that cannot round")
+@pytest.mark.parametrize("function", ["floor", "ceil", "round"])
+def test_rounding_needs_no_library_on_the_oldest_x86(monkeypatch, function):
+    monkeypatch.setattr(compiler, "host", lambda: replace(target.TARGETS["x86-64"], triple=target.host().triple))
+    sizes = np.array([0, 0.3, 0.5, 0.7, 1, 1.5, 2.5, 2**23 - 0.5, 2**23 + 1, 1e30, np.inf], np.float32)
+    x = np.concatenate([sizes, -sizes])
+    graph = graph_of(f"%x = input : f32[{x.size}]\n%y = {function} %x\nreturn %y")
+    assert nncc.compile(graph).run({"x": x})["y"].tobytes() == reference(graph, {"x": x})["y"].tobytes()
+
+
 def test_zeros_of_both_signs_do_not_share_a_kernel():
     for zero, quotient in (("0.0", math.inf), ("-0.0", -math.inf)):
         graph = graph_of(f"%x = input : f32[2]\n%zero = constant [{zero}] : f32[1]\n%y = div %x, %zero\nreturn %y")
@@ -145,17 +168,14 @@ def guard_pages(request, monkeypatch):
         copy[...] = array
         return copy
 
-    def locate(self, buffer):
-        if buffer not in self._constants:
-            copy = moved(buffer.data)
-            self._constants[buffer] = copy.ctypes.data
-            self._constants[views.Buffer(buffer.region, 0, data=copy)] = 0  # keeps the copy alive
-        return self._constants[buffer]
+    def with_moved_constants(plan, target):
+        image = assemble(plan, target)
+        return image._replace(table=image.table._replace(constants=tuple(map(moved, image.table.constants))))
 
-    guarded_numpy = SimpleNamespace(empty=guarded, ascontiguousarray=moved, array=np.array, int64=np.int64)
-    monkeypatch.setattr(program.Program, "_locate", locate)
+    guarded_numpy = SimpleNamespace(empty=guarded, ascontiguousarray=moved, array=np.array, uint64=np.uint64)
+    monkeypatch.setattr(compiler, "assemble", with_moved_constants)
     monkeypatch.setattr(program, "np", guarded_numpy)
-    monkeypatch.setattr(memory, "aligned_empty", guarded)
+    monkeypatch.setattr(memory, "aligned_zeros", lambda nbytes: guarded([nbytes], np.uint8))
 
 
 @given(graphs())

@@ -2,7 +2,6 @@ import gc
 import multiprocessing
 import pickle
 import signal
-import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +10,8 @@ import pytest
 
 import nncc
 from nncc.analysis.samples import sample_inputs
-from nncc.native.execution import loader, pool
+from nncc.execution import pool, table
+from nncc.native import code
 from nncc.runtime import executor
 from tests.support.graphs import assert_close, graph_of, reference
 from tests.support.models import CLASSIFIER, ESPCN, ESPCN_WEIGHTS, onnx_model
@@ -29,7 +29,7 @@ def test_one_model_serves_every_size_and_compiles_nothing_new(monkeypatch):
     graph = nncc.load(onnx_model(ESPCN, **ESPCN_WEIGHTS))
     model = nncc.compile(graph)
     model.run(frame(40, 50))
-    monkeypatch.setattr(loader, "_compile", None)
+    monkeypatch.setattr(code, "_compile", None)
     for size in ((17, 23), (64, 31), (40, 50)):
         assert_close(model.run(frame(*size)), reference(graph, frame(*size)))
 
@@ -113,16 +113,8 @@ def test_an_interrupt_leaves_the_model_right_and_the_pool_free():
                 model.run(FEEDS)
         signal.setitimer(signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, handler)
-    assert not pool.pool()._owner
+    assert not pool.pool()._state.words[table.JOB]
     assert_close(model.run(FEEDS), EXPECTED)
-
-
-def test_idle_workers_fall_asleep():
-    nncc.compile(GRAPH, threads=2).run(FEEDS)
-    workers, deadline = pool.pool(), time.monotonic() + 30
-    while len(workers._asleep) < len(workers._alarms) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    assert len(workers._asleep) == len(workers._alarms) > 0
 
 
 def test_changing_sizes_do_not_grow_memory(monkeypatch):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -28,6 +29,15 @@ def module(name):
 
 def execute(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, check=True, timeout=300, **options).stdout
+
+
+def python(script, **environment):
+    """What a script prints in a new process."""
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=ROOT, env=variables)
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+    return done.stdout.strip()
 
 
 def nncc_command(*arguments, status=0, **options):

@@ -1,11 +1,10 @@
 """Picks the layers that a net runs when it predicts."""
 
-import warnings
-
-from nncc.errors import ModelError, NnccWarning, printable
+from nncc.errors import ModelError, printable
 from nncc.frontends.caffe.layers import LAYERS
 from nncc.frontends.caffe.message import Message
 from nncc.ir.graph import Origin
+from nncc.watching import warn
 
 _TRAINING_NET = (
     "this is a training net. Its data layers became inputs, whose mean and scale are not applied;"
@@ -53,7 +52,7 @@ def for_inference(layers: list[Message], source: str) -> list[Message]:
         if _is_for_training(layer):
             layer.given["type"] = "Input"
             layer.given["top"] = [top for top in layer.top if top not in labels]
-    warnings.warn(f"{printable(source)}: {_TRAINING_NET}", NnccWarning, stacklevel=2)
+    warn(f"{printable(source)}: {_TRAINING_NET}")
     return kept
 
 

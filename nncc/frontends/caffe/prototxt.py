@@ -6,9 +6,10 @@ import warnings
 from typing import Any
 
 from nncc import limits
-from nncc.errors import ModelError, NnccWarning, printable, quoted
+from nncc.errors import ModelError, printable, quoted
 from nncc.frontends.caffe.message import Message
 from nncc.frontends.caffe.schema import MESSAGES, Field
+from nncc.watching import warn
 
 _SPACE_AND_COMMENTS = r"(?:[\s\ufeff]+|\#[^\n\r]*)*+"
 _DOUBLE_QUOTED = r'"(?:[^"\\\n]|\\.)*+"'
@@ -40,7 +41,7 @@ def parse_net(text: str, source: str) -> Message:
     if parser.skipped:
         listed = ", ".join(f"{name} (line {line})" for name, line in parser.skipped.items())
         warning = f"{source}: skipped fields that Caffe does not have: {listed}"
-        warnings.warn(printable(warning), NnccWarning, stacklevel=2)
+        warn(printable(warning))
     return net
 
 

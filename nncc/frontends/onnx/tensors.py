@@ -13,6 +13,7 @@ from nncc.files import read_range
 from nncc.frontends.inputs import free_size
 from nncc.ir.dims import Dim, describe, named
 from nncc.ir.types import DTYPES, Array, DType, OptionalType, SequenceType, TensorType, Type
+from nncc.watching import watch
 
 ELEMENT_TYPES: dict[int, DType] = {
     TensorProto.FLOAT: DTYPES["f32"],
@@ -130,6 +131,7 @@ class Tensors:
             raise ModelError(f"{stored}; load the model by its path, so that it is found")
         if "\0" in location or not offset.isdecimal() or stated_length != str(length):
             raise ModelError(f"{label} needs {length} bytes, which its place in {quoted(location)} does not fit")
+        watch(self._folder / location)  # a link may come to point elsewhere
         path = Path(os.path.realpath(self._folder / location))
         if not any(path.is_relative_to(folder) for folder in self._roots):
             raise ModelError(f"{stored}, outside the model's folder; move it inside")

@@ -35,12 +35,12 @@ class Function(Emitter):
         self._parameters = parameters
         self._result = result
 
-    def definition(self, linkage: str = "") -> str:
+    def definition(self, linkage: str = "", more_attributes: str = "") -> str:
         parameters = ", ".join(f"{type} %{name}" for name, type in self._parameters.items())
         # Without these widths, LLVM splits 512-bit vectors in two on many processors that have them.
         bits = self.target.vector_bits
         attributes = f'nounwind noinline "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-        head = f'define {linkage} {self._result} @"{self.name}"({parameters}) {attributes} {{'
+        head = f'define {linkage} {self._result} @"{self.name}"({parameters}) {attributes} {more_attributes} {{'
         ending = "ret void" if self._result == "void" else "unreachable"
         return "\n".join([head, *self.lines(), ending, "}"])
 
@@ -150,12 +150,8 @@ class Function(Emitter):
         self.statement(f"br {condition}, label %{holds}, label %{fails}")
 
 
-def module_text(functions: Sequence[Function], *, exported: Sequence[Function] | None = None) -> str:
-    """All the functions are exported, unless some are listed."""
-    definitions = []
-    declarations = set()
-    for f in functions:
-        is_exported = exported is None or f in exported
-        definitions.append(f.definition("" if is_exported else "internal"))
-        declarations |= f.declarations
+def module_text(exported: Function, *internal: Function, convention: str = "", attributes: str = "") -> str:
+    """The calling convention and the further attributes are those of the exported function."""
+    definitions = [exported.definition(convention, attributes), *(f.definition("internal") for f in internal)]
+    declarations = exported.declarations.union(*(f.declarations for f in internal))
     return "\n".join([*definitions, *sorted(declarations)])

@@ -50,7 +50,7 @@ _Arguments = TypeVar("_Arguments", bound=tuple[Any, ...])
 
 
 def read_arguments(f: Function, layout: type[_Arguments]) -> _Arguments:
-    """The reverse of `Call.words`. `layout` is the kernel's NamedTuple, subscripted with the generated types."""
+    """The reverse of `assemble`. `layout` is the kernel's NamedTuple, subscripted with the generated types."""
     words = f.pointer("arguments")
     kinds = typing.get_type_hints(typing.get_origin(layout)).values()
     return layout(*(_read(f, words, index, kind) for index, kind in enumerate(kinds)))

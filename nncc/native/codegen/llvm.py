@@ -1,16 +1,11 @@
-"""LLVM IR to object code, and object code into this process."""
+"""LLVM IR to object code."""
 
-import ctypes
 import functools
-import itertools
-from collections.abc import Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from nncc.native.target import Target
-
-_libraries = itertools.count()
 
 
 def compile_object(text: str, target: Target) -> bytes:
@@ -28,15 +23,6 @@ def compile_object(text: str, target: Target) -> bytes:
     return code
 
 
-def link(objects: Mapping[str, bytes]) -> dict[str, int]:
-    """The address of the function that each object is named for. Code is never freed: a worker may be running it."""
-    builder = llvm.JITLibraryBuilder().add_current_process()
-    for name, code in objects.items():
-        builder.add_object_img(code).export_symbol(name)
-    library = _immortal(builder.link(_engine(), f"nncc{next(_libraries)}"))
-    return {name: library[name] for name in objects}
-
-
 @functools.cache
 def _machine(target: Target) -> Any:
     _initialize()
@@ -45,18 +31,6 @@ def _machine(target: Target) -> Any:
 
 
 @functools.cache
-def _engine() -> Any:
-    _initialize()
-    return _immortal(llvm.create_lljit_compiler())
-
-
-@functools.cache
 def _initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-
-
-def _immortal(owner: Any) -> Any:
-    """Unlike a global, this reference outlasts Python's shutdown, during which daemon threads still run."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
-    return owner

@@ -179,3 +179,24 @@ def _from_bits(bits: CodeValue) -> CodeValue:
 
 def _is_positive_and_finite(x: CodeValue) -> CodeValue:
     return (x > 0.0) & (x < math.inf)
+
+
+def rint(x: CodeValue) -> CodeValue:
+    """Halves go to the even neighbour. Without an instruction for this, LLVM would call the C library."""
+    if x.code.target.can_round:
+        return x.intrinsic("rint")
+    # From 2**23 on a float has no fraction, so adding that much rounds one away.
+    whole = 2.0**23
+    rounded = (abs(x) + whole) - whole
+    return (abs(x) < whole).select(rounded.intrinsic("copysign", x), x)
+
+
+def floor(x: CodeValue) -> CodeValue:
+    if x.code.target.can_round:
+        return x.intrinsic("floor")
+    nearest = rint(x)
+    return (nearest > x).select(nearest - 1.0, nearest)
+
+
+def ceil(x: CodeValue) -> CodeValue:
+    return x.intrinsic("ceil") if x.code.target.can_round else -floor(-x)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nncc.execution.table import ARENA_BASE
 from nncc.native.codegen import transcendental
 from nncc.native.codegen.function import Function
 from nncc.native.codegen.kernel import Addresses
 from nncc.native.codegen.lanes import Lanes
 from nncc.native.codegen.values import WORD, CodeValue, Index, Pointer
 from nncc.native.kernels.formula import OPERATIONS, Formula, Immediate, Load, Lookup, Operation, Power, Result
-from nncc.native.plan import ARENA_BASE
 
 # The details of an operand: its step along the vectors and, of a table, the stride and size of the axis it indexes.
-_STEP, _INDEXED_STRIDE, _INDEXED_SIZE, _DETAIL_WORDS = range(4)
+_STEP, _INDEXED_STRIDE, _INDEXED_SIZE, DETAIL_WORDS = range(4)
 
 
 class Operands:
@@ -60,7 +60,7 @@ class Operands:
         return index.is_index_of(size).select(index, 0) * stride
 
     def _detail(self, operand: int, word: int) -> CodeValue:
-        return self._details[operand * _DETAIL_WORDS + word]
+        return self._details[operand * DETAIL_WORDS + word]
 
 
 class Row:

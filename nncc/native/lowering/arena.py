@@ -3,7 +3,8 @@
 import bisect
 from collections.abc import Sequence
 
-from nncc.native.plan import ALIGNMENT, Step, aligned
+from nncc.execution.table import ALIGNMENT, aligned
+from nncc.native.plan import Step
 from nncc.native.views import Buffer, Region
 
 

@@ -87,4 +87,4 @@ def _moved_on(earlier: Sequence[Call], later: Sequence[Call]) -> Iterator[Call]:
         return b
 
     for a, b in zip(earlier, later, strict=True):
-        yield b._replace(arguments=tuple(map(moved, a.arguments, b.arguments)))
+        yield b._replace(arguments=b.arguments._make(map(moved, a.arguments, b.arguments)))

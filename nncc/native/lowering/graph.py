@@ -40,4 +40,4 @@ def lower(
             for step in schedule.steps[first_step:]:
                 on_step(step)
     arena_bytes = place_buffers(schedule.steps)
-    return Plan(schedule.steps, arena_bytes, schedule.scratch_bytes, threads)
+    return Plan(graph.inputs, graph.outputs, schedule.steps, arena_bytes, schedule.scratch_bytes, threads, target.lanes)

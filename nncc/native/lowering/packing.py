@@ -1,14 +1,15 @@
 """Lays constant weights out in the order in which a kernel reads them."""
 
+import functools
 import itertools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from nncc.execution.helper import Helper
+from nncc.execution.memory import aligned_empty
 from nncc.ir.dims import ceil_div
 from nncc.ir.types import Array
-from nncc.native.execution.memory import aligned_empty
 
 _LEAST_SHARED_FLOATS = 1 << 17
 """Measured: fewer are packed in less time than threads take to start."""
@@ -52,10 +53,7 @@ def share_out(work: Callable[[slice], None], count: int, threads: int) -> None:
     parts = min(threads, _MOST_PACKING_THREADS)
     bounds = [count * part // parts for part in range(parts + 1)]
     first, *others = itertools.starmap(slice, itertools.pairwise(bounds))
-    if not others:
-        work(first)
-        return
-    with ThreadPoolExecutor(len(others), "nncc-pack") as helpers:
-        results = helpers.map(work, others)
-        work(first)
-        list(results)  # raises what a thread raised
+    helpers = [Helper(functools.partial(work, part)) for part in others]
+    work(first)
+    for helper in helpers:
+        helper.wait()

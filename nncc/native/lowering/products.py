@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nncc.ir.dims import ceil_div
+from nncc.ir.types import Array
 from nncc.native.codegen.lanes import VARIES
 from nncc.native.kernels.product import CACHE_LINE, MOST_BLOCK_ROWS, Product, ProductArguments
 from nncc.native.kernels.space import space_words
@@ -61,11 +62,11 @@ def prepare_right(schedule: Schedule, right: View, batch_rank: int, rows: int) -
 
     tile = schedule.memo.of_weights(right, "tile", choose_tile)
 
-    def pack() -> View:
-        panels = packed_panels(elements(right), batch_rank, tile.vectors, schedule.target.lanes, schedule.threads)
-        return View.of(panels)
+    def pack() -> Array:
+        return packed_panels(elements(right), batch_rank, tile.vectors, schedule.target.lanes, schedule.threads)
 
-    return packed_right(schedule.memo.of_weights(right, batch_rank, pack), batch_rank, tile)
+    packed = schedule.memo.packed(right, ("panels", batch_rank, tile.vectors), pack)
+    return packed_right(packed, batch_rank, tile)
 
 
 def packed_right(packed: View, batch_rank: int, tile: RegisterTile) -> Right:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nncc.execution.table import aligned
 from nncc.ir.dims import ceil_div
 from nncc.ir.types import FLOAT32, DType
 from nncc.native.lowering.memo import Memo
-from nncc.native.plan import Call, Step, aligned
+from nncc.native.plan import Call, Step
 from nncc.native.target import Target
 from nncc.native.views import FLOAT_BYTES, Buffer, Region, View
 

@@ -117,10 +117,10 @@ def _best_pixels(registers: int, taps: int, outputs: int) -> int:
 def _packed(schedule: Schedule, weights: View) -> View:
     taps = weights.transposed((*range(1, weights.rank), 0))
 
-    def pack() -> View:
-        return View.of(packed_panels(elements(taps), batch_rank=0, vectors=1, lanes=schedule.target.lanes))
+    def pack() -> Array:
+        return packed_panels(elements(taps), batch_rank=0, vectors=1, lanes=schedule.target.lanes)
 
-    return schedule.memo.of_weights(taps, "taps", pack)
+    return schedule.memo.packed(taps, "taps", pack)
 
 
 def _outer_axis_words(x: View, window: Window, result: Expression) -> list[int]:

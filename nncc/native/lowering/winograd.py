@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nncc.execution.memory import aligned_empty
 from nncc.ir.dims import ceil_div
 from nncc.ir.layouts import channels_last
 from nncc.ir.padding import Window
 from nncc.ir.types import FLOAT32, Array
-from nncc.native.execution.memory import aligned_empty
 from nncc.native.kernels.product import CACHE_LINE
 from nncc.native.kernels.schemes import Schemes
 from nncc.native.kernels.winograd import Tiling, TransformArguments, WinogradInput, WinogradOutput
@@ -180,10 +180,10 @@ def _prepare_weights(schedule: Schedule, weights: View, schemes: Schemes, tiles:
 
     tile = schedule.memo.of_weights(weights, "tile", choose_tile)
 
-    def transform() -> View:
-        return View.of(_transformed(schedule, elements(weights), schemes, tile.vectors))
+    def transform() -> Array:
+        return _transformed(schedule, elements(weights), schemes, tile.vectors)
 
-    return packed_right(schedule.memo.of_weights(weights, schemes, transform), 1, tile)
+    return packed_right(schedule.memo.packed(weights, (schemes, tile.vectors), transform), 1, tile)
 
 
 def _transformed(schedule: Schedule, weights: Array, schemes: Schemes, vectors: int) -> Array:

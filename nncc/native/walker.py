@@ -9,21 +9,34 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nncc.execution.table import (
+    ARGUMENTS,
+    BASES,
+    CALL_COUNT,
+    CALL_WORDS,
+    CALLS,
+    CALLS_PER_ITEM,
+    COUNT,
+    DONE,
+    END_STEP,
+    FIRST_STEP,
+    ITEMS,
+    JOB,
+    KERNEL,
+    KERNELS,
+    LINE,
+    SCRATCH,
+    SCRATCH_BYTES,
+    STEP,
+    STEP_WORDS,
+    STRIDE,
+    TABLE,
+    THREADS,
+    TICKETS,
+)
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.values import WORD, CodeValue, Pointer, literal
 from nncc.native.target import Target
-
-# The words of a job, which the caller owns. Its table of base addresses follows them.
-TABLE, FIRST_STEP, END_STEP, THREADS, SCRATCH, SCRATCH_BYTES, BASES = range(7)
-# The words of a step and of a call in the table. Places count words from the table's start.
-ITEMS, CALLS, CALL_COUNT, CALLS_PER_ITEM, STEP_WORDS = range(5)
-KERNEL, ARGUMENTS, COUNT, STRIDE, CALL_WORDS = range(5)
-# The words of the pool. What different threads write lies a pair of cache lines apart.
-LINE = 16
-JOB = 0
-STEP = 1
-DONE = LINE
-TICKETS = 2 * LINE
 
 _FIELD = 24
 """Bits for each end of a ticket's range, which leaves enough of the word for the number of threads."""
@@ -50,16 +63,17 @@ class _Ticket(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Caller:
-    """`run(job, pool)`. With one thread the pool is not touched."""
+class Walker:
+    """`walk(job, pool)`. With one thread the pool is not touched, and a caller that finds it busy works alone."""
 
     def function(self, name: str, target: Target) -> Function:
         f = Function(name, {"job": "ptr", "pool": "ptr"}, target)
         job = f.pointer("job")
         pool = f.pointer("pool")
-        threads = job[THREADS]
-        with f.when(threads > 1):
-            _store(f, pool + JOB, _number(f, job))
+        granted = Variable(f.word(1))
+        with f.when(job[THREADS] > 1), f.when(_swap(f, pool + JOB, f.word(0), _number(f, job))):
+            granted.value = job[THREADS]
+        threads = granted.value
         for number in f.range(job[FIRST_STEP], job[END_STEP]):
             step = _pointer(job[TABLE]) + number * STEP_WORDS
             items = step[ITEMS]
@@ -141,9 +155,7 @@ def _claims(f: Function, slot: Pointer, thread: CodeValue, is_own: CodeValue) ->
             without_first = word + 1
             without_last = word - (1 << _FIELD)
             rest = is_own.select(without_first, without_last)
-            outcome = f.value("{i64, i1}", f"cmpxchg {slot}, {word}, {rest} acq_rel acquire")
-            has_won = f.value("i1", f"extractvalue {outcome}, 1")
-            with f.when(has_won):
+            with f.when(_swap(f, slot, word, rest)):
                 yield is_own.select(ticket.first, ticket.end - 1)
 
 
@@ -153,8 +165,8 @@ def _run_item(f: Function, job: Pointer, step: Pointer, item: CodeValue, thread:
     for number in f.range(step[CALL_COUNT]):
         call = table + (step[CALLS] + (item * step[CALLS_PER_ITEM] + number) * CALL_WORDS)
         first = item * call[STRIDE]
+        kernel = _pointer(job[KERNELS]).to("ptr")[call[KERNEL]]
         for part in f.range(first, first + call[COUNT]):
-            kernel = (call + KERNEL).load("ptr")
             f.call("void", kernel, table + call[ARGUMENTS], job + BASES, scratch, part)
 
 
@@ -170,6 +182,12 @@ def _store(f: Function, word: Pointer, value: CodeValue) -> None:
     f.statement(f"store atomic {value}, {word} release, align 8")
 
 
+def _swap(f: Function, word: Pointer, old: CodeValue, new: CodeValue) -> CodeValue:
+    """Whether the word still held `old`, and so has become `new`."""
+    outcome = f.value("{i64, i1}", f"cmpxchg {word}, {old}, {new} acq_rel acquire")
+    return f.value("i1", f"extractvalue {outcome}, 1")
+
+
 def _pointer(number: CodeValue) -> Pointer:
     return number.convert("inttoptr", "ptr").as_pointer(WORD)
 
@@ -182,6 +200,6 @@ def _pause(f: Function) -> None:
     """Lets a spinning thread leave the core's resources to others."""
     if f.target.is_x86:
         f.call("void", "llvm.x86.sse2.pause")
-    elif f.target.triple.startswith(("aarch64", "arm64")):
+    elif f.target.is_arm:
         full_system = literal(f, "i32", 15)
         f.call("void", "llvm.aarch64.isb", full_system)

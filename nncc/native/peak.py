@@ -1,10 +1,11 @@
 """Measures the processor's peak rate of multiply-adds."""
 
-from nncc.ir.graph import Graph
-from nncc.native.execution.memory import Arenas
-from nncc.native.execution.program import Program
+from nncc.execution.memory import Arenas
+from nncc.execution.program import Program, StepTime
+from nncc.execution.table import ALIGNMENT
+from nncc.native.assemble import assemble
 from nncc.native.kernels.peak import CHAINS, Peak, PeakArguments
-from nncc.native.plan import ALIGNMENT, Call, Plan, Step
+from nncc.native.plan import Call, Plan, Step
 from nncc.native.target import host
 from nncc.native.views import Address, Buffer, Region
 
@@ -24,7 +25,11 @@ def peak_flops(threads: int) -> float:
     call = Call(Peak(), PeakArguments(zeros=zeros, rounds=_ROUNDS))
     step = Step(layer="", label="", items=items, calls=[call])
     # Every item writes to its thread's scratch, so these lie several cache lines apart.
-    plan = Plan([step], arena_bytes=ALIGNMENT, scratch_bytes=4 * ALIGNMENT, threads=threads)
-    program = Program(Graph((), (), ()), plan, target, Arenas())
-    seconds = min(program.profile([])[0].seconds for _ in range(_RUNS))
+    plan = Plan((), (), [step], arena_bytes=ALIGNMENT, scratch_bytes=4 * ALIGNMENT, threads=threads, lanes=target.lanes)
+    program = Program(assemble(plan, target))
+    arenas = Arenas()
+    times: list[StepTime] = []
+    for _ in range(_RUNS):
+        program.run([], arenas, times)
+    seconds = min(time.seconds for time in times)
     return 2 * CHAINS * target.lanes * _ROUNDS * items / seconds

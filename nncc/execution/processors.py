@@ -1,15 +1,43 @@
-"""How many processors this process may really use."""
+"""Which processor this is, and how many of them this process may really use."""
 
+import functools
+import itertools
 import math
 import os
+import platform
+import sys
 from contextlib import suppress
 from pathlib import Path
+
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 MOST_THREADS = 64
 """The pool's shared state is made once, with a ticket for each of this many threads."""
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+_DESCRIPTION = Path("/proc/cpuinfo")
+_TELLING_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU implementer", "CPU part")
+
+
+@functools.cache
+def processor_identity() -> tuple[str, ...]:
+    """Differs between any two processors that may get different code, and is quicker to find than LLVM is to load."""
+    # NumPy asks the processor itself, and so sees through an emulator, but it knows only some features.
+    features = [name for name, is_there in __cpu_features__.items() if is_there]
+    return sys.platform, platform.machine(), *features, *(_described_fields() or [platform.node()])
+
+
+def _described_fields() -> list[str]:
+    """Those of the first processor, on Linux."""
+    with suppress(OSError), _DESCRIPTION.open() as lines:
+        first = itertools.takewhile(str.strip, lines)
+        return [line for line in first if line.startswith(_TELLING_FIELDS)]
+    return []
+
+
+def threads_for(wanted: int | None) -> int:
+    return min(int(wanted or usable_processors()), MOST_THREADS)
 
 
 def usable_processors() -> int:

@@ -1,0 +1,165 @@
+"""Which memory a call touches, worked out from its arguments as its kernel reads them."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from nncc.ir.dims import ceil_div
+from nncc.ir.types import DTYPES
+from nncc.native.kernels.elementwise import Elementwise
+from nncc.native.kernels.formula import Formula, Lookup
+from nncc.native.kernels.operands import DETAIL_WORDS
+from nncc.native.kernels.product import Product
+from nncc.native.kernels.reduction import ReductionKernel
+from nncc.native.kernels.running_total import RunningTotal
+from nncc.native.kernels.window import OuterAxis, WindowKernel
+from nncc.native.kernels.winograd import Tiling, WinogradInput, WinogradOutput
+from nncc.native.views import FLOAT_BYTES, Address, Axis
+
+Walk = list[tuple[int, int]]
+"""From the outermost axis to the innermost, each one's size and stride, in elements."""
+
+
+class Reach(NamedTuple):
+    """The elements at each of the offsets, along all the axes."""
+
+    address: Address
+    axes: Walk
+    itemsize: int = FLOAT_BYTES
+    offsets: Sequence[int] = (0,)
+
+
+class Reaches(NamedTuple):
+    operands: list[Reach]
+    """The formula's, if there is one. The first is written, and all else is read."""
+    others: dict[str, Reach]
+    items: int
+    """How many it takes to do all the work."""
+
+
+@functools.singledispatch
+def reaches(kernel: object, a: Any, lanes: int) -> Reaches:
+    raise NotImplementedError(f"it is not known what {kernel} touches")
+
+
+@reaches.register
+def _elementwise(kernel: Elementwise, a: Any, lanes: int) -> Reaches:
+    planes = _space(a.planes)
+    rows = _covered(a.rows, a.block_rows, a.row_blocks)
+    columns = _covered(a.columns, a.block_columns, a.column_blocks)
+    operands = _operands(kernel.formula, a, [*planes, (rows, a.row_strides)], columns)
+    return Reaches(operands, {}, _cells(planes) * a.row_blocks * a.column_blocks)
+
+
+@reaches.register
+def _reduction(kernel: ReductionKernel, a: Any, lanes: int) -> Reaches:
+    operands = _operands(kernel.formula, a, [*_space(a.kept), *_space(a.reduced)], a.columns)
+    return Reaches(operands, {}, ceil_div(a.results, a.block_results) * a.column_blocks)
+
+
+@reaches.register
+def _running_total(kernel: RunningTotal, a: Any, lanes: int) -> Reaches:
+    space = _space(a.space)
+    destination = Reach(a.destination, _walk(space, 0))
+    return Reaches([destination], {"source": Reach(a.source, _walk(space, 1))}, _cells(space[:-1]))
+
+
+@reaches.register
+def _product(kernel: Product, a: Any, lanes: int) -> Reaches:
+    space = _space(a.space)
+    width = kernel.vectors * lanes
+    depth = a.tap_count * a.depth
+    columns = _covered(a.columns, a.block_panels * width, a.panel_blocks)
+    matrix = [(depth, a.right_stride), (a.columns, 1)]
+    if kernel.is_packed:
+        matrix = [(ceil_div(a.columns, width), a.right_stride), (depth * width, 1)]
+    others = {
+        "left": Reach(a.left, [*_walk(space, -2), (a.depth, 1)], offsets=a.taps),
+        "right": Reach(a.right, [*_walk(space, -1), *matrix]),
+    }
+    matrices = _cells(space) // _covered(a.rows, a.block_rows, a.row_blocks)
+    return Reaches(_operands(kernel.formula, a, space, columns), others, matrices * a.row_blocks * a.panel_blocks)
+
+
+@reaches.register
+def _window(kernel: WindowKernel, a: Any, lanes: int) -> Reaches:
+    """The source is given whole, though a stride may skip some of its cells."""
+    outer = [OuterAxis(*words) for words in _rows_of(a.axes, len(OuterAxis._fields))]
+    samples = a.lines // math.prod(axis.outputs for axis in outer)
+    lines = [(samples, a.sample_stride), *((axis.inputs, axis.input_stride) for axis in outer)]
+    others = {
+        "source": Reach(a.source, [*lines, (a.inputs, kernel.pixel_stride), (a.channels, 1)]),
+        "padding": Reach(a.padding, [(kernel.live_lanes, 1)]),
+    }
+    if kernel.operation == "weigh":
+        others["weights"] = Reach(a.weights, [(ceil_div(a.channels, lanes) * lanes * a.tap_count, 1)])
+    operands = _operands(kernel.formula, a, [*_space(a.space), (a.outputs, kernel.output_strides)], a.channels)
+    return Reaches(operands, others, ceil_div(a.lines, a.block_lines))
+
+
+@reaches.register
+def _winograd_input(kernel: WinogradInput, a: Any, lanes: int) -> Reaches:
+    others = {
+        "source": Reach(a.addresses[0], [*_walk(_picture(a), 0), (a.channels, 1)]),
+        "padding": Reach(a.zeros, [(a.channels, 1)]),
+    }
+    return Reaches([_transformed(kernel, a)], others, ceil_div(a.tiles, a.block_tiles))
+
+
+@reaches.register
+def _winograd_output(kernel: WinogradOutput, a: Any, lanes: int) -> Reaches:
+    operands = _operands(kernel.formula, a, _picture(a), a.channels)
+    return Reaches(operands, {"source": _transformed(kernel, a)}, ceil_div(a.tiles, a.block_tiles))
+
+
+def _picture(a: Any) -> list[Axis]:
+    down, across = (Tiling(*words) for words in _rows_of(a.tilings, len(Tiling._fields)))
+    sizes = a.tiles // (down.tiles * across.tiles), down.size, across.size
+    strides = zip(*_rows_of(a.strides, len(sizes)), strict=True)
+    return list(zip(sizes, strides, strict=True))
+
+
+def _transformed(kernel: WinogradInput | WinogradOutput, a: Any) -> Reach:
+    """Without a stride between them, all blocks take turns in the room of one."""
+    positions = math.prod(scheme.cells for scheme in kernel.schemes)
+    tiles = a.tiles if a.block_stride else min(a.block_tiles, a.tiles)
+    return Reach(a.transformed, [(positions, a.position_stride), (tiles, a.channels), (a.channels, 1)])
+
+
+def _operands(formula: Formula, a: Any, space: Sequence[Axis], columns: int) -> list[Reach]:
+    details = _rows_of(a.details, DETAIL_WORDS)
+    operands = []
+    for number, (access, (step, _, _)) in enumerate(zip(formula.accesses, details, strict=True)):
+        rows = [] if access.is_fixed else _walk(space, number)
+        axes = [*rows, (columns, step if access.step is None else access.step)]
+        operands.append(Reach(a.addresses[number], axes, DTYPES[access.dtype].itemsize))
+    for lookup in (term for term in formula.terms if isinstance(term, Lookup)):
+        # An index may point anywhere along its axis.
+        for table in lookup.tables:
+            _, stride, size = details[table]
+            operands[lookup.operand].axes.insert(0, (size, stride))
+    return operands
+
+
+def _space(words: Sequence[int]) -> list[Axis]:
+    """The reverse of `space_words`."""
+    rank, *rest = words
+    axes = _rows_of(rest, len(rest) // rank) if rank else []
+    return [(size, tuple(strides)) for size, *strides in reversed(axes)]
+
+
+def _walk(space: Sequence[Axis], operand: int) -> Walk:
+    return [(size, strides[operand]) for size, strides in space]
+
+
+def _cells(space: Sequence[Axis]) -> int:
+    return math.prod(size for size, _ in space)
+
+
+def _covered(extent: int, block: int, blocks: int) -> int:
+    return min(extent, block * blocks)
+
+
+def _rows_of(words: Sequence[int], length: int) -> list[Sequence[int]]:
+    return [words[start : start + length] for start in range(0, len(words), length)]

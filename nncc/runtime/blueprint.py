@@ -1,0 +1,156 @@
+"""A model's optimised graph: made now, or left in the cache by an earlier process, and read only when it is needed."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nncc.execution import cache
+from nncc.execution.processors import processor_identity
+from nncc.execution.shelf import Reducers, Shelf
+from nncc.ir.dims import Symbol
+from nncc.ir.graph import Graph, Node, Origin, Value
+from nncc.ir.op import Op
+from nncc.watching import Watched, warn, watching
+
+_WORTH_COLLECTING = 32 << 20
+"""Bytes of weights, beside whose packing a run of the garbage collector is short."""
+
+
+class Request(NamedTuple):
+    """A model in files, and all else that its graph depends on."""
+
+    load: Callable[[], Graph]
+    paths: Sequence[Path]
+    options: object
+
+
+class Header(NamedTuple):
+    """All that a call needs to know of the graph, once it has a plan."""
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    deciding: tuple[int, ...]
+    """The inputs on whose contents a plan depends."""
+    source: str
+
+
+class Stored(NamedTuple):
+    shelf: Shelf
+    key: str
+
+    @property
+    def name(self) -> str:
+        return f"model-{self.key}"
+
+    @property
+    def plans_prefix(self) -> str:
+        return f"plans-{self.key}-"
+
+
+class Blueprint:
+    def __init__(self, header: Header, home: Graph | Stored) -> None:
+        self.header = header
+        self.stored = home if isinstance(home, Stored) else None
+        self._home = home
+
+    @property
+    def graph(self) -> Graph:
+        if isinstance(self._home, Stored):
+            self._home = self._home.shelf.read(self._home.name, "graph")
+        assert isinstance(self._home, Graph)
+        return self._home
+
+
+def blueprint_for(source: Graph | Request, *, optimize: bool, may_cache: bool) -> Blueprint:
+    if isinstance(source, Graph):
+        return _drawn(source, optimize)
+    key = _key(source, optimize) if may_cache and cache.is_on() else None
+    if key is None:
+        return _drawn(source.load(), optimize)
+    stored = Stored(Shelf(_REDUCERS), key)
+    if watched := _current(stored):
+        for message in watched.warnings:
+            warn(message)
+        return Blueprint(stored.shelf.read(stored.name, "header"), stored)
+    return _drawn_into(stored, source, optimize)
+
+
+def _drawn(graph: Graph, optimize: bool) -> Blueprint:
+    from nncc.runtime.planning import prepared  # the compiler, which a start from the cache does without
+
+    return prepared(graph, optimize=optimize)
+
+
+def _drawn_into(stored: Stored, request: Request, optimize: bool) -> Blueprint:
+    with watching() as watched:
+        fresh = _drawn(request.load(), optimize)
+    if watched.is_current():
+        stored.shelf.write(stored.name, watched=watched, header=fresh.header, graph=fresh.graph)
+    if not _current(stored):
+        return fresh
+    weights = sum(value.data.nbytes for value in fresh.graph.values() if value.data is not None)
+    del fresh
+    if weights > _WORTH_COLLECTING:
+        gc.collect()  # nodes and values point at each other, and so would hold on to the file's contents
+    return Blueprint(stored.shelf.read(stored.name, "header"), stored)
+
+
+def _current(stored: Stored) -> Watched | None:
+    """What the stored model was made from, unless there is none, or those files have changed since."""
+    if not stored.shelf.open(stored.name):
+        return None
+    watched: Watched = stored.shelf.read(stored.name, "watched")
+    if watched.is_current():
+        return watched
+    for name in (stored.name, *(file.name for file in cache.listing(stored.plans_prefix))):
+        stored.shelf.discard(name)
+    return None
+
+
+def _key(request: Request, optimize: bool) -> str | None:
+    """The files' stamps are no part of it, so that a new version of a model takes the old one's place."""
+    limits = sorted(item for item in os.environ.items() if item[0].startswith("NNCC_MAX_"))
+    try:
+        # Messages name a file as it was given.
+        paths = [(str(path), str(path.absolute())) for path in request.paths]
+        return cache.key_of(paths, _plain(request.options), optimize, limits, processor_identity())
+    except (TypeError, OSError):
+        return None
+
+
+def _plain(option: object) -> object:
+    """The option as data whose text says all about it. Raises `TypeError` for anything else."""
+    if option is None or isinstance(option, str | int | np.integer):
+        return option
+    if isinstance(option, Symbol):
+        return {"size": str(option)}
+    if isinstance(option, Mapping):
+        return {"items": _plain(list(option.items()))}
+    if isinstance(option, list | tuple | np.ndarray):
+        return list(map(_plain, option))
+    raise TypeError
+
+
+def _node(op: Op, inputs: tuple[Value, ...], outputs: tuple[Value, ...], origin: Origin | None) -> Node:
+    node = Node(op, inputs, outputs, origin)
+    for value in outputs:
+        value.producer = node
+    return node
+
+
+def _reduced_value(value: Value) -> Any:
+    return Value, (value.name, value.type, None, value.data)
+
+
+def _reduced_node(node: Node) -> Any:
+    return _node, (node.op, node.inputs, node.outputs, node.origin)
+
+
+_REDUCERS: Reducers = {Value: _reduced_value, Node: _reduced_node}
+"""A value is stored without its producer, or a part of a graph would bring along all that comes before it."""
