@@ -15,7 +15,7 @@ import numpy as np
 from networks import NETWORKS
 
 import nncc
-from nncc.native.execution.peak import peak_flops
+from nncc.native.peak import peak_flops
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules.setdefault("openvino_telemetry", None)

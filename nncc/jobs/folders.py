@@ -3,21 +3,21 @@
 import json
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from nncc.data import pictures
 from nncc.errors import InputError, NnccError
+from nncc.execution.helper import Helper
 from nncc.files import FilePath, as_path
 from nncc.jobs.rows import Outcome, RowMaker, ahead
 from nncc.runtime import Model
 
-_DECODING_THREADS = 2
-_DECODED_AHEAD = 4
-"""Enough pictures to keep the decoders busy, and few enough to hold in memory."""
+_DECODED_AHEAD = 3
+"""Enough pictures to keep the model busy, and few enough to hold in memory."""
 
 
 @dataclass
@@ -95,10 +95,9 @@ def _visible(names: Iterable[str]) -> list[str]:
 
 def _locally(maker: RowMaker, paths: Iterable[Path]) -> Generator[Outcome, None, None]:
     """The next pictures are decoded while the model computes."""
-    with ThreadPoolExecutor(_DECODING_THREADS, "nncc-decode") as decoders:
-        decodings = ((path, decoders.submit(maker.decode, path, None)) for path in paths)
-        for path, decoding in ahead(decodings, _DECODED_AHEAD):
-            yield maker.finish(path, decoding.result())
+    decodings = ((path, Helper(partial(maker.decode, path, None))) for path in paths)
+    for path, decoding in ahead(decodings, _DECODED_AHEAD):
+        yield maker.finish(path, decoding.wait())
 
 
 class _RowFile:

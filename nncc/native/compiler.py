@@ -40,7 +40,7 @@ class _EarlyCompiler:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._waiting = queue.SimpleQueue[Kernel | None]()
-        self._helper: Helper | None = None
+        self._helper: Helper[None] | None = None
 
     def add(self, step: Step) -> None:
         for call in step.calls:

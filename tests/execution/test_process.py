@@ -67,16 +67,17 @@ def test_a_thread_that_outlives_the_main_one_can_compile():
 
 def test_a_process_that_may_start_no_thread_works_alone():
     script = """
-        import threading
+        import io, threading
 
         def refuse(thread):
             raise RuntimeError("can't start new thread")
 
         threading.Thread.start = refuse
         check(7.75)
-        print("fine")
+        digits = nncc.compile("examples/digits/digits.prototxt", weights="examples/digits/digits.caffemodel")
+        print(nncc.run_folder(digits, "examples/digits", io.BytesIO()).written)
     """
-    assert python(PRELUDE + script) == "fine"
+    assert python(PRELUDE + script) == "1"
 
 
 @on_linux
