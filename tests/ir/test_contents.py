@@ -87,3 +87,9 @@ def test_what_overflows_is_left_to_the_run():
     graph = graph_of("%x = input : f32[n,3]\n%s = shape %x\n%m = mul %s, %(1000000000)\n%y = cast %m to=i32\nreturn %y")
     assert graph.outputs[0].data is None
     assert reference(graph, {"x": np.zeros((1, 3))})["y"].tolist() == [10**9, 3 * 10**9 - 2**32]
+
+
+@pytest.mark.parametrize("op", ["div", "mod", "rem"])
+def test_a_division_by_zero_is_left_to_the_run(op):
+    graph = graph_of(f"{START}%r = {op} %s, %[1,0,1]\n%y = broadcast %(0.0), %r\nreturn %y")
+    assert str(graph.outputs[0].shape[1]) == "?"

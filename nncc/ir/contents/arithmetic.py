@@ -80,13 +80,16 @@ def _selected(flag: Dim, a: Any, b: Any) -> Element:
     return UNKNOWN if isinstance(a, Ratio | float) or isinstance(b, Ratio | float) else chosen(flag, a, b)
 
 
+def _floor_divided(dividend: Dim, divisor: Dim) -> Dim:
+    return UNKNOWN if divisor == 0 else provided(at_least(divisor, 1), dividend // divisor)
+
+
 def _toward_zero(dividend: Dim, divisor: Dim) -> Dim:
-    rounded_down = (dividend + is_negative(dividend) * (divisor - 1)) // divisor
-    return provided(at_least(divisor, 1), rounded_down)
+    return _floor_divided(dividend + is_negative(dividend) * (divisor - 1), divisor)
 
 
 def _modulo(dividend: Dim, divisor: Dim) -> Dim:
-    return provided(at_least(divisor, 1), dividend - dividend // divisor * divisor)
+    return dividend - _floor_divided(dividend, divisor) * divisor
 
 
 def _is_equal(a: Dim, b: Dim) -> Dim:
