@@ -47,8 +47,10 @@ class Ratio:
         if not (self.is_unrounded and other.is_unrounded):
             return Ratio(UNKNOWN)
         denominator = max(self.denominator, other.denominator)
-        first, second = (ratio.numerator * (denominator // ratio.denominator) for ratio in (self, other))
-        return Ratio(first + second, denominator)
+        first = self.numerator * (denominator // self.denominator)
+        second = other.numerator * (denominator // other.denominator)
+        # Large terms may cancel, and the sum then no longer shows that they were rounded.
+        return Ratio(_if_small(first) + _if_small(second), denominator)
 
     def minus(self, other: Ratio) -> Ratio:
         return self.plus(Ratio(-other.numerator, other.denominator))
@@ -72,14 +74,15 @@ class Ratio:
         return Ratio(self.numerator * factor, denominator) if denominator <= _LARGEST_NUMERATOR else Ratio(UNKNOWN)
 
     def rounded_down(self) -> Dim:
-        return self._if_small(self.numerator // self.denominator)
+        return _if_small(self.numerator) // self.denominator
 
     def rounded_up(self) -> Dim:
-        return self._if_small(ceil_div(self.numerator, self.denominator))
+        return ceil_div(_if_small(self.numerator), self.denominator)
 
-    def _if_small(self, size: Dim) -> Dim:
-        is_small = all_of(at_least(self.numerator, -_LARGEST_NUMERATOR), at_most(self.numerator, _LARGEST_NUMERATOR))
-        return provided(is_small, size)
+
+def _if_small(numerator: Dim) -> Dim:
+    is_small = all_of(at_least(numerator, -_LARGEST_NUMERATOR), at_most(numerator, _LARGEST_NUMERATOR))
+    return provided(is_small, numerator)
 
 
 def whole_number(element: Dim | Ratio | float) -> Dim:

@@ -93,3 +93,16 @@ def test_what_overflows_is_left_to_the_run():
 def test_a_division_by_zero_is_left_to_the_run(op):
     graph = graph_of(f"{START}%r = {op} %s, %[1,0,1]\n%y = broadcast %(0.0), %r\nreturn %y")
     assert str(graph.outputs[0].shape[1]) == "?"
+
+
+def test_floats_that_were_rounded_on_the_way_prove_nothing():
+    graph = graph_of(f"""{START}
+        %few = min %h, %(9)
+        %a = cast %few to=f32
+        %b = add %a, %(33554432.0)
+        %f = sub %b, %(33554432.0){WHOLE}
+        %y = sub %r, %few
+        return %y
+    """)
+    assert graph.outputs[0].data is None
+    assert reference(graph, {"x": np.zeros((1, 3, 5))})["y"].tolist() == [-1]
