@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from nncc.ir.dims import UNKNOWN, Dim, all_of, at_least, at_most, ceil_div, exactly, usually
+from nncc.ir.dims import UNKNOWN, Dim, all_of, at_least, at_most, ceil_div, divides, exactly, usually
 from nncc.ir.guards import provided
 from nncc.ir.types import FLOAT32, DType
 
@@ -65,7 +65,14 @@ class Ratio:
 
     def over(self, other: Ratio) -> Ratio:
         divisor = other.numerator
-        if not (self.is_unrounded and other.is_unrounded and isinstance(divisor, int) and divisor > 0):
+        if not (self.is_unrounded and other.is_unrounded) or at_least(exactly(divisor), 1) is False:
+            return Ratio(UNKNOWN)
+        dividend = self.numerator * other.denominator
+        # A division that leaves nothing over is not rounded. Window attention counts its windows so.
+        if divides(exactly(divisor), exactly(dividend)) is True:
+            quotient = provided(at_least(divisor, 1), _if_small(dividend) // divisor)
+            return Ratio(quotient, self.denominator)
+        if not isinstance(divisor, int):
             return Ratio(UNKNOWN)
         return self._scaled(other.denominator, divisor)
 

@@ -43,6 +43,10 @@ WHOLE = "\n%r = cast %f to=i64"
         ("%a = add %real, %(0.5)\n%f = mul %a, %(2.0)" + WHOLE, "2*h+1"),
         ("%c = cast %s to=f32\n%f = mul %c, %[1.0,0.5,2.0]" + WHOLE, "n,1,2*h"),
         ("%m = div %real, %(3.0)\n%f = mul %m, %(3.0)" + WHOLE, "?"),
+        ("%a = mul %real, %(9.0)\n%m = div %a, %(3.0)\n%f = div %m, %(3.0)" + WHOLE, "h"),
+        ("%a = mul %real, %real\n%m = mul %real, %(0.5)\n%f = div %a, %m" + WHOLE, "2*h"),
+        ("%f = div %(12.0), %real" + WHOLE, "?"),
+        ("%f = div %real, %(0.0)" + WHOLE, "?"),
         ("%f = sqrt %real" + WHOLE, "?"),
     ],
 )
