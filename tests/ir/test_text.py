@@ -53,6 +53,8 @@ def test_the_dump_shows_the_padding_type_and_the_filled_pads():
         ("%y = relu %x : f32[3]", "not f32.3"),
         ("%y = frob %x", "not an op"),
         ("%y = input : f32[n//0]", "line 2: a size cannot be divided by 0"),
+        pytest.param(f"%y = input : f32[{'9' * 2400},{'9' * 2400}]", "too large", id="huge sizes"),
+        pytest.param(f"%y = input : f32[{'9' * 2400}*{'9' * 2400}*n]", "too large", id="a huge product"),
         ("%y = input : f32[min(n,]", "expected a size"),
         (f"%y = input : f32[{'(' * 2000}n{')' * 2000}]", "too many brackets"),
         ("%y = pool %x kind=max kernel=[1] padding=custom pads=[(n,0)]", "custom padding needs"),

@@ -19,6 +19,7 @@ _BLANK = re.compile(r"(?:\s+|#[^\n]*)*+")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _DIGITS = r"\d{1,2400}"  # a long chain of strides makes a long divisor
 _INTEGER = r"[-+]?\d{1,20}"
+_LARGEST_SIZE = 10**20
 
 
 class Scanner:
@@ -95,7 +96,13 @@ class Scanner:
         return UNKNOWN if isinstance(size, int) and size < 0 else size
 
     def size(self) -> Dim:
-        return UNKNOWN if self.accept(r"\?") else self._sum(0)
+        return UNKNOWN if self.accept(r"\?") else self._bounded(self._sum(0))
+
+    def _bounded(self, size: Dim) -> Dim:
+        """Python refuses to print a number of thousands of digits, even in a message."""
+        if isinstance(size, int) and abs(size) >= _LARGEST_SIZE:
+            raise self.error("a size is too large")
+        return size
 
     def _sum(self, depth: int) -> Dim:
         """A formula, with Python's precedence."""
@@ -113,7 +120,7 @@ class Scanner:
             factor = self._factor(depth)
             if operation == "//" and isinstance(factor, int) and factor < 1:
                 raise self.error(f"a size cannot be divided by {factor}")
-            result = result * factor if operation == "*" else result // factor
+            result = self._bounded(result * factor if operation == "*" else result // factor)
         return result
 
     def _factor(self, depth: int) -> Dim:
