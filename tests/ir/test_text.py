@@ -85,3 +85,13 @@ def test_a_file_from_a_later_version_asks_for_an_upgrade(tmp_path):
         archive.writestr("nncc-format", "99")
     with pytest.raises(nncc.UnsupportedError, match="upgrade nncc"):
         nncc.load(tmp_path / "new.nncc")
+
+
+def test_a_resize_of_no_axes_keeps_the_shape():
+    graph = parse("""
+        %x = input : f32[n]
+        %none = constant [] : i64[0]
+        %y = resize %x, %none axes=[] interpolation=nearest coordinates=asymmetric aspect=not_larger
+        return %y
+    """)
+    assert str(graph.outputs[0].type) == "f32[n]"

@@ -95,7 +95,7 @@ class Resize(Op):
         if not is_static(old) or not is_static(asked):
             return asked if self.aspect is Aspect.STRETCH else (UNKNOWN,) * len(old), ()
         scales = tuple(new / size if size else 1.0 for size, new in zip(old, asked, strict=True))
-        if self.aspect is Aspect.STRETCH:
+        if self.aspect is Aspect.STRETCH or not scales:
             return asked, scales
         scale = min(scales) if self.aspect is Aspect.NOT_LARGER else max(scales)
         return tuple(int(size * scale + 0.5) for size in old), (scale,) * len(old)
