@@ -7,7 +7,7 @@ from nncc.ir import compose
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Value
 from nncc.ir.ops import Gather, Loop
-from nncc.ir.ops.control import settled
+from nncc.ir.states import settled
 from nncc.ir.types import BOOL, TensorType, Type
 
 

@@ -198,6 +198,13 @@ def with_sizes(type: Type, change: Callable[[Dim], Dim]) -> Type:
     return replace(type, element=element)
 
 
+def without_shape(type: Type) -> Type:
+    if isinstance(type, TensorType):
+        return type.with_shape(None)
+    element: Any = without_shape(type.element)
+    return replace(type, element=element)
+
+
 def with_usual_sizes(type: Type) -> Type:
     """The type with none of its formulas exact."""
     return with_sizes(type, lambda size: size if isinstance(size, int) else usually(size))

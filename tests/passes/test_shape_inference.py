@@ -296,3 +296,19 @@ def test_under_guards_axes_of_one_name_are_equal_and_each_case_is_recorded():
         required, *assumptions = case.guards
         assert (required.is_required, required.condition.spelt(str)) == (True, "m == 1 or m == n or n == 1")
         assert ([guard.expected for guard in assumptions], types_of(case.graph)) == (assumed, [f"f32[{size}]"])
+
+
+def test_deeply_nested_loops_are_not_typed_twice_as_often_at_each_level():
+    line = "%z = identity %state"
+    for _ in range(14):
+        line = f"""%z = loop %(2), %going, %[1] body={{
+            %trip = input : i64[]
+            %going = input : bool[]
+            %state = input : i64[?]
+            {line}
+            %y = concat %state, %z axis=0
+            return %going, %y
+        }} carried=1"""
+    graph = graph_of(f"%going = input : bool[]\n{line}\nreturn %z")
+    assert types_of(graph) == ["i64[?]"]
+    assert reference(graph, {"going": np.array(False)})["z"].tolist() == [1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from nncc.errors import ShapeError
 from nncc.ir import guards
@@ -27,12 +27,11 @@ from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.names import Names
 from nncc.ir.op import Op
 from nncc.ir.ops.shaping import Identity
-from nncc.ir.types import BOOL, OptionalType, TensorType, Type, contradicts, either, with_sizes, without_contents
+from nncc.ir.states import after_any_trip, settled, without_option
+from nncc.ir.types import BOOL, TensorType, Type, contradicts, either, with_sizes, without_contents
 
 Retype: TypeAlias = Callable[[Graph, Sequence[Type]], Graph]
 """Types a subgraph anew, for inputs of the given types."""
-
-Made = TypeVar("Made")
 
 
 class Control(Op, family=True):
@@ -95,7 +94,7 @@ class Loop(Control):
         again, *results = _results(self.body, (*self._counters(trips, condition, operands), *operands))
         _scalar(again, "b", "the body's condition")
         later = operands if _failure(self.body) else results
-        carried = list(map(_carried, operands, later[: self.carried]))
+        carried = list(map(after_any_trip, operands, later[: self.carried]))
         for declared, type in zip(self.body.inputs[2:], carried, strict=False):
             _check_operand(declared.type, type)
         count = self.trip_count(trips, condition)
@@ -149,17 +148,6 @@ class Fail(Op):
 
     def infer(self) -> tuple[Type, ...]:
         return self.types
-
-
-def settled(first: Sequence[Type], attempt: Callable[[Sequence[Type]], tuple[Made, Sequence[Type]]]) -> Made:
-    """Makes a loop's body for ever looser types of its states, until the types that it gives back fit them."""
-    states = list(map(without_contents, first))
-    while True:
-        made, later = attempt(states)
-        looser = [either(state, _as_optional_as(state, type)) for state, type in zip(states, later, strict=True)]
-        if looser == states:
-            return made
-        states = looser
 
 
 def failing(message: str, inputs: Sequence[Value], results: Sequence[Type]) -> Graph:
@@ -227,21 +215,8 @@ def _check_count(graph: Graph, operands: Sequence[Type]) -> None:
 
 
 def _check_operand(declared: Type, given: Type) -> None:
-    if contradicts(_without_option(declared), _without_option(given)):
+    if contradicts(without_option(declared), without_option(given)):
         raise ShapeError("a value that goes into the subgraph does not have the type that the subgraph declares")
-
-
-def _without_option(type: Type) -> Type:
-    return type.element if isinstance(type, OptionalType) else type
-
-
-def _as_optional_as(model: Type, type: Type) -> Type:
-    """A state that starts out as an optional may be a plain value from then on."""
-    return OptionalType(type) if isinstance(model, OptionalType) and not isinstance(type, OptionalType) else type
-
-
-def _carried(first: Type, later: Type) -> Type:
-    return either(first if isinstance(later, OptionalType) else _without_option(first), later)
 
 
 def _stacked(type: Type, count: Dim) -> TensorType:
