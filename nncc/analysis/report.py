@@ -5,14 +5,20 @@ from typing import Any
 
 from nncc.analysis.costs import Costs
 from nncc.analysis.layers import Layer, layers_of
-from nncc.analysis.receptive_fields import Fields, receptive_fields
+from nncc.analysis.receptive_fields import Field, Fields, receptive_fields
 from nncc.analysis.sizes import FreeSizeSurvey, survey_free_sizes
 from nncc.ir import guards, ops
-from nncc.ir.dims import Dim, Shape, Symbol, named
+from nncc.ir.dims import LONGEST_AXIS, Dim, Shape, Symbol, named
 from nncc.ir.graph import Graph, Value
 
+
+def _stated(size: Dim) -> int:
+    """Where the stated sizes do not fit the model, a formula can give what no axis has."""
+    return min(max(guards.typical(size), 0), ops.END)
+
+
 _FORMULAS = Costs(lambda size: size)
-_NUMBERS = Costs(guards.typical)
+_NUMBERS = Costs(_stated)
 
 
 def report(graph: Graph) -> dict[str, Any]:
@@ -91,11 +97,19 @@ def _formulas(**figures: Dim) -> dict[str, str]:
 
 
 def _receptive_field(fields: Fields) -> dict[str, Any]:
+    axes = list(map(_unless_endless, fields.values()))
     return {
-        "size": [field and field.size for field in fields.values()],
-        "stride": [field and _number(field.stride) for field in fields.values()],
-        "offset": [field and _number(field.first) for field in fields.values()],
+        "size": [field and field.size for field in axes],
+        "stride": [field and _number(field.stride) for field in axes],
+        "offset": [field and _number(field.first) for field in axes],
     }
+
+
+def _unless_endless(field: Field | None) -> Field | None:
+    """A field that reaches beyond any input counts as all of it."""
+    if field is None or max(-field.first, field.last, abs(field.stride)) > LONGEST_AXIS:
+        return None
+    return field
 
 
 def _tensor(value: Value) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 import re
 import string
 from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -143,7 +144,8 @@ def _bytes(number: int) -> str:
     if number < 1024:
         return f"{number} B"
     power = min((number.bit_length() - 1) // 10, 3)
-    return f"{number / 1024**power:.1f} {'KMG'[power - 1]}iB"
+    # A float cannot hold the figures of an absurd model.
+    return f"{Decimal(number) / 1024**power:.1f} {'KMG'[power - 1]}iB"
 
 
 def _field(field: dict[str, list[float | None]] | None, part: str) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nncc
+from nncc.cli.inspect import command
 from tests.support.graphs import graph_of, reference
 from tests.support.models import CLASSIFIER
 
@@ -96,3 +97,24 @@ def test_the_drawing_holds_names_as_text_in_boxes_that_do_not_overlap(tmp_path):
     assert {"<script>&\\x01", "same (0,1)(0,1)", "1x16x8x8"} <= {text.text for text in root.findall(".//{*}text")}
     boxes = [[float(box.get(side)) for side in ("x", "y", "width")] for box in root.findall(".//{*}g/{*}g/{*}rect")]
     assert not any(a is not b and a[1] == b[1] and a[0] <= b[0] < a[0] + a[2] for a in boxes for b in boxes)
+
+
+@pytest.mark.parametrize(
+    ("layer", "count"),
+    [
+        ("tile X, %[1000000000000,1000000000000,1000000000000]", 30),
+        ("pool X kind=max kernel=[1] strides=[1000000000000000000] padding=same", 20),
+        ("pad X, %[2], %[-3000000], %[0] mode=constant", 1),
+    ],
+)
+def test_absurd_sizes_give_a_table_without_negative_figures(layer, count, capsys):
+    lines = [f"%x{index + 1} = {layer.replace('X', f'%x{index}')}" for index in range(count)]
+    graph = graph_of("\n".join(["%x0 = input : f32[n,c,h]", *lines, f"return %x{count}"]))
+    command(graph)
+    assert "peak activation memory" in capsys.readouterr().out
+    assert all(row["activation_bytes"] >= 0 for row in nncc.inspect(graph)["layers"])
+
+
+def test_more_bytes_than_a_float_holds_are_printed(capsys):
+    command(graph_of(f"%x = input : f32[{'n,' * 19}n]\n%y = tile %x, %[{'END,' * 19}END]\nreturn %y"))
+    assert "GiB of activations" in capsys.readouterr().out
