@@ -2,8 +2,9 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -66,7 +67,8 @@ class AcceptedSizes:
 
 def accepted_sizes(graph: Graph, usual: Guarded) -> dict[str, AcceptedSizes]:
     """For each free size, the values that the conditions on it alone accept."""
-    return {name: _survey(graph, usual, name) for name in typical_sizes(graph.inputs)}
+    guards = _guards_by_name(usual)
+    return {name: _survey(graph, usual, name, guards[name]) for name in typical_sizes(graph.inputs)}
 
 
 def joint_conditions(graph: Graph, usual: Guarded) -> list[Open]:
@@ -96,41 +98,61 @@ def nearest_sizes(graph: Graph, shapes: Sequence[tuple[int, ...] | None]) -> str
     return f"the nearest sizes that fit are {', and '.join(advice)}" if advice else ""
 
 
-def _survey(graph: Graph, usual: Guarded, name: str) -> AcceptedSizes:
-    gaps = [gap for _, condition in _guards_on(usual, name) for gap in condition.gaps()]
+def _survey(graph: Graph, usual: Guarded, name: str, guards: Sequence[Guard]) -> AcceptedSizes:
+    gaps = [gap for guard in guards for gap in guard.condition.gaps()]
     period = math.lcm(*map(_period, gaps))
     # Beyond the conditions' own numbers, counted in periods, only a size's remainder matters.
-    largest = max((number for gap in gaps for number in _numbers(gap) if number <= LARGEST_SURVEYED), default=0)
-    count = min(2 * period * (largest + 2), LARGEST_SURVEYED)
-    sizes = np.arange(1, count + 1).astype(object)
-    fits, is_left = _verdicts(usual, name, sizes)
-    for _ in range(MOST_CASES):
-        if not is_left.any():
+    numbers = [number for gap in gaps for number in _numbers(gap) if number <= LARGEST_SURVEYED]
+    count = min(2 * period * (max(numbers, default=0) + 2), LARGEST_SURVEYED)
+    fits = np.zeros(count, bool)
+    case = usual
+    sizes = np.arange(1, count + 1)
+    for cases_left in range(MOST_CASES, -1, -1):
+        passing, sizes = _sorted_out(guards, name, sizes)
+        fits[passing - 1] = case.graph is not None
+        if not (len(sizes) and cases_left):
             break
-        left = np.flatnonzero(is_left)
-        case = infer_under_guards(graph, {name: sizes[left[0]]})
-        fits[left], is_left[left] = _verdicts(case, name, sizes[left])
+        case = infer_under_guards(graph, {name: int(sizes[0])})
+        guards = _guards_by_name(case)[name]
     return _pattern(fits, period)
 
 
-def _guards_on(case: Guarded, name: str) -> Iterator[tuple[Guard, Open]]:
-    """The guards that speak of this size alone, once no input is empty."""
+def _guards_by_name(case: Guarded) -> defaultdict[str, list[Guard]]:
+    """The guards that speak of one size alone, once no input is empty."""
+    guards = defaultdict(list)
     for guard in case.guards:
         condition = guard.condition.given(1)
-        if is_open(condition) and names_in(condition) == {name}:
-            yield guard, condition
+        if is_open(condition) and len(names_in(condition)) == 1:
+            (name,) = names_in(condition)
+            guards[name].append(replace(guard, condition=condition))
+    return guards
 
 
-def _verdicts(case: Guarded, name: str, sizes: Array) -> tuple[Array, Array]:
-    """Which sizes fit, and which belong to another case. The first guard that a size fails decides."""
-    passing = np.ones(len(sizes), bool)
-    is_left = np.zeros(len(sizes), bool)
-    for guard, condition in _guards_on(case, name):
-        holds = condition.holds({name: sizes}) == guard.expected
+def _sorted_out(guards: Sequence[Guard], name: str, sizes: Array) -> tuple[Array, Array]:
+    """The sizes that pass, and those that belong to another case. The first guard that a size fails decides."""
+    others = [sizes[:0]]
+    for guard in guards:
+        holds = _holds(guard.condition, name, sizes) == guard.expected
         if not guard.is_required:
-            is_left |= passing & ~holds
-        passing &= holds
-    return passing & (case.graph is not None), is_left
+            others.append(sizes[~holds])
+        sizes = sizes[holds]
+    return sizes, np.sort(np.concatenate(others))
+
+
+def _holds(condition: Open, name: str, sizes: Array) -> Array:
+    """Python's integers are many times slower than NumPy's, so they serve only where those could overflow."""
+    may_overflow = max(map(_ceiling, condition.gaps())) > np.iinfo(sizes.dtype).max
+    exact_sizes = sizes.astype(object) if may_overflow else sizes
+    return np.asarray(condition.holds({name: exact_sizes}), bool)
+
+
+def _ceiling(size: Formula) -> int:
+    """A number that nothing exceeds while the formula is worked out for a surveyed size."""
+    total = 1
+    for monomial, coefficient in terms_of(size).items():
+        factors = [2 * sum(map(_ceiling, atom.operands)) or LARGEST_SURVEYED for atom in monomial]
+        total += abs(coefficient) * math.prod(factors)
+    return total
 
 
 def _period(size: Formula) -> int:

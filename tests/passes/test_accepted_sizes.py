@@ -148,3 +148,14 @@ def test_advice_names_only_the_axes_at_fault():
 def test_a_size_that_does_not_fit_names_the_layer_and_the_nearest_that_do():
     with pytest.raises(nncc.ShapeError, match=r'layer "y".*16 or 23 for h \(not 20\)'):
         nncc.compile(model(PYRAMID), backend="interpreter").run({"x": np.zeros((1, 1, 20))})
+
+
+def test_a_condition_beyond_int64_is_worked_out_exactly():
+    graph = model("""
+        %s = shape %x start=2
+        %repeats = concat %[1,1], %s axis=0
+        %square = tile %x, %repeats
+        %t = tile %square, %[1,1,END]
+        %y = pad %t, %[2], %[-END], %[-1] mode=constant
+    """)
+    assert str(accepted(graph)["h"]) == "2 or more"
