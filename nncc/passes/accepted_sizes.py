@@ -122,6 +122,8 @@ def _guards_by_name(case: Guarded) -> defaultdict[str, list[Guard]]:
     guards = defaultdict(list)
     for guard in case.guards:
         condition = guard.condition.given(1)
+        if condition is False and guard.is_required:
+            condition = guard.condition  # it holds only for an empty input
         if is_open(condition) and len(names_in(condition)) == 1:
             (name,) = names_in(condition)
             guards[name].append(replace(guard, condition=condition))

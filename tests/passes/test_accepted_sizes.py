@@ -159,3 +159,8 @@ def test_a_condition_beyond_int64_is_worked_out_exactly():
         %y = pad %t, %[2], %[-END], %[-1] mode=constant
     """)
     assert str(accepted(graph)["h"]) == "2 or more"
+
+
+def test_a_model_that_fits_only_an_empty_input_accepts_no_size():
+    graph = model("%t = tile %x, %[1,1,2]\n%y = concat %t, %x axis=1")
+    assert str(accepted(graph)["h"]) == "no size"
