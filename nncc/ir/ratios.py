@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -43,17 +44,15 @@ class Ratio:
         """Whether the float holds the ratio itself, so that more arithmetic adds no error."""
         return self.denominator.bit_count() == 1
 
-    def plus(self, other: Ratio) -> Ratio:
+    def combined(self, other: Ratio, combine: Callable[[Dim, Dim], Dim]) -> Ratio:
+        """For a sum, a difference, a minimum or a maximum, which need a common denominator."""
         if not (self.is_unrounded and other.is_unrounded):
             return Ratio(UNKNOWN)
         denominator = max(self.denominator, other.denominator)
         first = self.numerator * (denominator // self.denominator)
         second = other.numerator * (denominator // other.denominator)
-        # Large terms may cancel, and the sum then no longer shows that they were rounded.
-        return Ratio(_if_small(first) + _if_small(second), denominator)
-
-    def minus(self, other: Ratio) -> Ratio:
-        return self.plus(Ratio(-other.numerator, other.denominator))
+        # Large terms may cancel, and the result then no longer shows that they were rounded.
+        return Ratio(combine(_if_small(first), _if_small(second)), denominator)
 
     def times(self, other: Ratio) -> Ratio:
         """One factor may be a constant such as 0.7, whose error `of` has looked at."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nncc.ir.dims import value_at
+from nncc.passes.shape_inference import infer_under_guards
 from tests.support.graphs import graph_of, reference
 
 START = """
@@ -47,6 +48,8 @@ WHOLE = "\n%r = cast %f to=i64"
         ("%a = mul %real, %real\n%m = mul %real, %(0.5)\n%f = div %a, %m" + WHOLE, "2*h"),
         ("%f = div %(12.0), %real" + WHOLE, "?"),
         ("%f = div %real, %(0.0)" + WHOLE, "?"),
+        ("%f = max %real, %(4.5)" + WHOLE, "max(2*h,9)//2"),
+        ("%f = min %real, %(8.0)" + WHOLE, "min(h,8)"),
         ("%f = sqrt %real" + WHOLE, "?"),
     ],
 )
@@ -110,3 +113,14 @@ def test_floats_that_were_rounded_on_the_way_prove_nothing():
     """)
     assert graph.outputs[0].data is None
     assert reference(graph, {"x": np.zeros((1, 3, 5))})["y"].tolist() == [-1]
+
+
+def test_a_scale_that_is_a_quotient_of_sizes_is_known_under_guards_too():
+    graph = graph_of(f"""{START}
+        %twice = add %real, %real
+        %scale = div %twice, %real
+        %y = resize %x, %scale axes=[2] interpolation=nearest coordinates=asymmetric
+        return %y
+    """)
+    for typed in (graph, infer_under_guards(graph, {}).graph):
+        assert str(typed.outputs[0].type) == "f32[n,3,2*h]"

@@ -11,7 +11,6 @@ from nncc.ir import ops
 from nncc.ir.dims import (
     UNKNOWN,
     Dim,
-    Symbol,
     all_of,
     at_least,
     at_most,
@@ -127,9 +126,12 @@ def _on_floats(op: Op, dtype: DType, *elements: Element) -> Element:
             return float(on_numbers(*map(dtype.type, elements)))
     if UNKNOWN in elements:
         return UNKNOWN
-    ratio = on_ratios(*(Ratio.of(element, dtype) if isinstance(element, float) else element for element in elements))
-    # Where the names have cancelled, nothing is left to show that the floats on the way were small enough.
-    return ratio if isinstance(ratio.numerator, Symbol) else UNKNOWN
+    ratios = [Ratio.of(element, dtype) if isinstance(element, float) else element for element in elements]
+    ratio = on_ratios(*ratios)
+    if isinstance(ratio.numerator, int):
+        # Where the names have cancelled, a rounded result would pass for a constant whose error was looked at.
+        return ratio if ratio.is_unrounded else UNKNOWN
+    return UNKNOWN if ratio.numerator is UNKNOWN else ratio
 
 
 _COMBINING = {
@@ -164,8 +166,10 @@ _ON_FLAGS: dict[Op, Rule] = {
 _ON_FLOATS: dict[Op, tuple[Callable[..., Any], Callable[..., Ratio]]] = {
     Unary.FLOOR: (np.floor, lambda ratio: Ratio(ratio.rounded_down())),
     Unary.CEIL: (np.ceil, lambda ratio: Ratio(ratio.rounded_up())),
-    Binary.ADD: (operator.add, Ratio.plus),
-    Binary.SUB: (operator.sub, Ratio.minus),
+    Binary.ADD: (operator.add, lambda a, b: a.combined(b, operator.add)),
+    Binary.SUB: (operator.sub, lambda a, b: a.combined(b, operator.sub)),
+    Binary.MAX: (np.maximum, lambda a, b: a.combined(b, most)),
+    Binary.MIN: (np.minimum, lambda a, b: a.combined(b, least)),
     Binary.MUL: (operator.mul, Ratio.times),
     Binary.DIV: (operator.truediv, Ratio.over),
 }
