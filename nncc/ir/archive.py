@@ -19,7 +19,11 @@ from nncc.ir.text.printer import format_graph
 from nncc.ir.types import DTYPES, Array
 
 FORMAT_VERSION = 1
-VERSION_ENTRY, GRAPH_ENTRY = "nncc-format", "graph.txt"
+VERSION_ENTRY = "nncc-format"
+GRAPH_ENTRY = "graph.txt"
+
+_LONGEST_VERSION = 20
+"""How much of a damaged version entry a message shows."""
 
 # `.npy` has no bfloat16, so its bits are stored as the only field of a record.
 _BFLOAT16_BITS = np.dtype([("bfloat16", "<u2")])
@@ -27,7 +31,12 @@ _BFLOAT16_BITS = np.dtype([("bfloat16", "<u2")])
 
 def write_archive(graph: Graph, file: BinaryIO) -> None:
     arrays: dict[int, tuple[int, Array]] = {}
-    text = format_graph(graph, lambda array: arrays.setdefault(id(array), (len(arrays), array))[0])
+
+    def store(array: Array) -> int:
+        number, _ = arrays.setdefault(id(array), (len(arrays), array))
+        return number
+
+    text = format_graph(graph, store)
     with zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date, so one graph always gives the same bytes.
         archive.writestr(zipfile.ZipInfo(VERSION_ENTRY), f"{FORMAT_VERSION}\n")
@@ -48,7 +57,7 @@ def read_archive(file: BinaryIO, fold: Fold | None = None) -> Graph:
         version = _read(archive, VERSION_ENTRY).decode(errors="replace").strip()
         if version != str(FORMAT_VERSION):
             raise UnsupportedError(
-                f"its format version is {quoted(version[:20])}, but this nncc reads {FORMAT_VERSION}; upgrade nncc"
+                f"its format version is {quoted(version[:_LONGEST_VERSION])}, but this nncc reads {FORMAT_VERSION}; upgrade nncc"
             )
         fetch = functools.cache(lambda number: _array(_read(archive, _constant_entry(number))))
         return parse(_read(archive, GRAPH_ENTRY).decode(errors="replace"), fetch, fold)

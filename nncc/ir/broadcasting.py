@@ -26,12 +26,13 @@ def _stretched(problem: Callable[[], str], a: Dim, b: Dim) -> Dim:
         return a
     if a == 1:
         return b
-    require(any_of(equal(a, b), equal(a, 1), equal(b, 1)), problem)
+    alike = equal(a, b)
+    require(any_of(alike, equal(a, 1), equal(b, 1)), problem)
     # A size that cannot be 1 cannot be stretched. A number says more than a formula.
     for size in (b, a) if isinstance(b, int) else (a, b):
         if differ(size, 1):
             return size
-    are_equal = assume(equal(a, b))
+    are_equal = assume(alike)
     if are_equal is None:
         return usually(most(a, b))
     if are_equal:

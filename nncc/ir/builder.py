@@ -140,11 +140,14 @@ class Builder:
     def finish(self, outputs: Mapping[str, Value] | Iterable[Value], source: str = "") -> Graph:
         """The graph. In a mapping, each output takes its key as its name."""
         if isinstance(outputs, Mapping):
-            outputs = [value if value.name == name else self.named(value, name) for name, value in outputs.items()]
+            outputs = [self._as_output(value, name) for name, value in outputs.items()]
         results = tuple(outputs)
         if not results:
             raise ModelError("the model has no outputs")
         return Graph(tuple(self.inputs), tuple(self.nodes), results, self.pinned, source)
+
+    def _as_output(self, value: Value, name: str) -> Value:
+        return value if value.name == name else self.named(value, name)
 
     def _as_values(self, op: Op, operands: Sequence[Operand]) -> list[Value]:
         return [

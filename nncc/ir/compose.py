@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,19 +16,28 @@ from nncc.ir.ops import Binary, Compare, Reduce, Reduction, Unary
 from nncc.ir.padding import Window
 from nncc.ir.types import INT64, DType, normalize_axis
 
+Sizes: TypeAlias = Value | int | Sequence[int]
+"""A stretch of a shape."""
+
+_GELU_CUBIC = 0.044715
+"""The weight of x³ in the tanh form of GELU."""
+
+_LARGEST_BLOCK = 2**24
+"""Keeps the square of a block's size well within int64."""
+
 
 def size(b: Builder, x: Value, axis: int) -> Value:
     """One size, as a list of one number."""
     return b.apply(ops.Shape(axis, axis + 1 or None), x)
 
 
-def joined(b: Builder, *parts: Value | int | Sequence[int]) -> Value:
+def joined(b: Builder, *parts: Sizes) -> Value:
     """A list of sizes, from numbers and other such lists."""
     lists = [part if isinstance(part, Value) else b.constant(np.ravel(part), INT64) for part in parts]
     return b.apply(ops.Concat(0), *lists)
 
 
-def reshape(b: Builder, x: Value, *parts: Value | int | Sequence[int]) -> Value:
+def reshape(b: Builder, x: Value, *parts: Sizes) -> Value:
     return b.apply(ops.Reshape(), x, joined(b, *parts))
 
 
@@ -56,7 +66,8 @@ def move_axis(b: Builder, x: Value, source: int, target: int) -> Value:
 
 def in_channels_first(b: Builder, x: Value, layer: Callable[[Value], Value], rank: int = 4) -> Value:
     """Applies a channels-first layer to a channels-last tensor."""
-    return transpose(b, layer(transpose(b, x, *channels_first(rank))), *channels_last(rank))
+    moved = transpose(b, x, *channels_first(rank))
+    return transpose(b, layer(moved), *channels_last(rank))
 
 
 def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
@@ -70,29 +81,39 @@ def take(b: Builder, x: Value, axis: int, start: Value | int, end: Value | int =
 
 
 def flip(b: Builder, x: Value, *axes: int) -> Value:
-    return b.apply(ops.Slice(), x, axes, [-1] * len(axes), [-ops.END] * len(axes), [-1] * len(axes))
+    starts = steps = [-1] * len(axes)
+    ends = [-ops.END] * len(axes)
+    return b.apply(ops.Slice(), x, axes, starts, ends, steps)
 
 
 def split_evenly(b: Builder, x: Value, axis: int, count: int) -> list[Value]:
-    length = x.shape[normalize_axis(axis, len(x.shape))] if x.shape is not None else None
+    shape = x.shape
+    length = None if shape is None else shape[normalize_axis(axis, len(shape))]
     if count < 1 or (isinstance(length, int) and length % count):
         raise ShapeError(f"axis {axis} of {describe(x.shape)} cannot be split into {count} equal parts")
     part = b.div(size(b, x, axis), count)
-    return [take(b, x, axis, b.mul(part, index), b.mul(part, index + 1)) for index in range(count)]
+    pieces = []
+    for index in range(count):
+        start, end = b.mul(part, index), b.mul(part, index + 1)
+        pieces.append(take(b, x, axis, start, end))
+    return pieces
 
 
 def pad(b: Builder, x: Value, pads: Sequence[Sequence[int]], mode: ops.PadMode, *value: Value) -> Value:
     """`pads` has a (before, after) pair for each of the last axes."""
     axes = range(b.rank(x) - len(pads), b.rank(x))
-    return b.apply(ops.Pad(mode), x, axes, [pair[0] for pair in pads], [pair[1] for pair in pads], *value)
+    before = [pair[0] for pair in pads]
+    after = [pair[1] for pair in pads]
+    return b.apply(ops.Pad(mode), x, axes, before, after, *value)
 
 
 def positions(b: Builder, count: Value) -> Value:
     return b.apply(ops.Range(), 0, scalar(b, count), 1)
 
 
-def filled(b: Builder, like: Value, number: float, *shape: Value | int | Sequence[int]) -> Value:
-    return b.apply(ops.Broadcast(), b.constant(number, like.dtype), joined(b, *shape))
+def filled(b: Builder, like: Value, number: float, *shape: Sizes) -> Value:
+    element = b.constant(number, like.dtype)
+    return b.apply(ops.Broadcast(), element, joined(b, *shape))
 
 
 def reduce(b: Builder, kind: Reduction, x: Value, axes: Sequence[int], *, keep: bool = True) -> Value:
@@ -122,13 +143,17 @@ def leaky_relu(b: Builder, x: Value, slope: float) -> Value:
 
 
 def elu(b: Builder, x: Value, alpha: float) -> Value:
-    return where(b, less(b, x, 0), affine(b, b.apply(Unary.EXPM1, x), alpha), x)
+    is_negative = less(b, x, 0)
+    tail = affine(b, b.apply(Unary.EXPM1, x), alpha)
+    return where(b, is_negative, tail, x)
 
 
 def softplus(b: Builder, x: Value) -> Value:
     """log(1 + exp(x)), in a form that cannot overflow."""
-    tail = b.apply(Unary.EXP, b.apply(Unary.NEG, b.apply(Unary.ABS, x)))
-    return b.add(b.apply(Unary.RELU, x), b.apply(Unary.LOG1P, tail))
+    magnitude = b.apply(Unary.ABS, x)
+    tail = b.apply(Unary.EXP, b.apply(Unary.NEG, magnitude))
+    ramp = b.apply(Unary.RELU, x)
+    return b.add(ramp, b.apply(Unary.LOG1P, tail))
 
 
 def hard_sigmoid(b: Builder, x: Value, alpha: float = 1 / 6, beta: float = 0.5) -> Value:
@@ -137,15 +162,24 @@ def hard_sigmoid(b: Builder, x: Value, alpha: float = 1 / 6, beta: float = 0.5) 
 
 def gelu(b: Builder, x: Value, *, approximate: bool) -> Value:
     if approximate:
-        inner = b.mul(b.mul(x, math.sqrt(2 / math.pi)), affine(b, b.mul(x, x), 0.044715, 1))
-        return b.mul(b.mul(x, 0.5), b.add(b.apply(Unary.TANH, inner), 1))
-    return b.mul(b.mul(x, 0.5), b.add(b.apply(Unary.ERF, b.mul(x, math.sqrt(0.5))), 1))
+        scaled = b.mul(x, math.sqrt(2 / math.pi))
+        correction = affine(b, b.mul(x, x), _GELU_CUBIC, 1)
+        inner = b.mul(scaled, correction)
+        half = b.mul(x, 0.5)
+        curve = b.apply(Unary.TANH, inner)
+    else:
+        half = b.mul(x, 0.5)
+        curve = b.apply(Unary.ERF, b.mul(x, math.sqrt(0.5)))
+    return b.mul(half, b.add(curve, 1))
 
 
 def round_half_away(b: Builder, x: Value) -> Value:
     magnitude = b.apply(Unary.ABS, x)
     whole = b.apply(Unary.FLOOR, magnitude)
-    return b.mul(b.apply(Unary.SIGN, x), where(b, less(b, b.sub(magnitude, whole), 0.5), whole, b.add(whole, 1)))
+    sign = b.apply(Unary.SIGN, x)
+    rounds_down = less(b, b.sub(magnitude, whole), 0.5)
+    rounded = where(b, rounds_down, whole, b.add(whole, 1))
+    return b.mul(sign, rounded)
 
 
 def softmax(b: Builder, op: ops.Softmax, x: Value) -> Value:
@@ -153,7 +187,9 @@ def softmax(b: Builder, op: ops.Softmax, x: Value) -> Value:
     shifted = b.sub(x, reduce(b, Reduction.MAX, x, op.axes))
     powers = b.apply(Unary.EXP, shifted)
     total = reduce(b, Reduction.SUM, powers, op.axes)
-    return b.sub(shifted, b.apply(Unary.LOG, total)) if op.log else b.div(powers, total)
+    if op.log:
+        return b.sub(shifted, b.apply(Unary.LOG, total))
+    return b.div(powers, total)
 
 
 def moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
@@ -170,7 +206,8 @@ def standardize(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Va
 
 def l2_pool(b: Builder, x: Value, kind: ops.Pooling, window: Window) -> Value:
     """The root of the mean square."""
-    return b.apply(Unary.SQRT, b.apply(ops.Pool(kind, window), b.mul(x, x)))
+    mean_square = b.apply(ops.Pool(kind, window), b.mul(x, x))
+    return b.apply(Unary.SQRT, mean_square)
 
 
 def depth_to_space(b: Builder, x: Value, block: int, *, blocks_first: bool = True) -> Value:
@@ -179,9 +216,11 @@ def depth_to_space(b: Builder, x: Value, block: int, *, blocks_first: bool = Tru
     n, c, h, w = (size(b, x, axis) for axis in range(4))
     depth = b.div(c, block * block)
     if blocks_first:
-        moved = transpose(b, reshape(b, x, n, block, block, depth, h, w), 0, 3, 4, 1, 5, 2)
+        blocks = reshape(b, x, n, block, block, depth, h, w)
+        moved = transpose(b, blocks, 0, 3, 4, 1, 5, 2)
     else:
-        moved = transpose(b, reshape(b, x, n, depth, block, block, h, w), 0, 1, 4, 2, 5, 3)
+        blocks = reshape(b, x, n, depth, block, block, h, w)
+        moved = transpose(b, blocks, 0, 1, 4, 2, 5, 3)
     return reshape(b, moved, n, depth, b.mul(h, block), b.mul(w, block))
 
 
@@ -190,16 +229,21 @@ def space_to_depth(b: Builder, x: Value, block: int, *, blocks_first: bool = Tru
     n, c, h, w = (size(b, x, axis) for axis in range(4))
     h, w = b.div(h, block), b.div(w, block)
     perm = (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4)
-    return reshape(b, transpose(b, reshape(b, x, n, c, h, block, w, block), *perm), n, b.mul(c, block * block), h, w)
+    blocks = reshape(b, x, n, c, h, block, w, block)
+    moved = transpose(b, blocks, *perm)
+    depth = b.mul(c, block * block)
+    return reshape(b, moved, n, depth, h, w)
 
 
 def _check_block(x: Value, block: int, axes: Sequence[int], divisor: int) -> None:
     shape = x.tensor.shape_of_rank(4)
-    if not 0 < block < 2**24 or any(isinstance(dim := shape[axis], int) and dim % divisor for axis in axes):
+    fixed = [size for axis in axes if isinstance(size := shape[axis], int)]
+    if not 0 < block < _LARGEST_BLOCK or any(size % divisor for size in fixed):
         raise ShapeError(f"the block size {block} does not divide the shape {describe(shape)}")
 
 
 def quantize(b: Builder, x: Value, zero_point: Operand, dtype: DType) -> Value:
     """Whole numbers, moved by the zero point and held to the range of an integer type."""
     bounds = np.iinfo(dtype)
-    return b.cast(clip(b, b.add(x, zero_point), bounds.min, bounds.max), dtype)
+    moved = b.add(x, zero_point)
+    return b.cast(clip(b, moved, bounds.min, bounds.max), dtype)

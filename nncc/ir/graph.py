@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from nncc.errors import ModelError, ShapeError, quoted
 from nncc.ir.dims import Shape
@@ -67,7 +67,9 @@ class Value:
     @property
     def number(self) -> float | None:
         """The only element, whatever the rank; None if there are more, or if it is not known."""
-        return float(self.data.item()) if self.data is not None and self.data.size == 1 else None
+        if self.data is None or self.data.size != 1:
+            return None
+        return float(self.data.item())
 
     def __repr__(self) -> str:
         return f"%{spelt_name(self.name)} : {self.type}"
@@ -100,14 +102,16 @@ class Graph:
     outputs: tuple[Value, ...]
     pinned: bool = False
     """Whether the inputs' declared sizes were built into the nodes, so that they can no longer be overridden."""
-    source: str = field(default="")
+    source: str = ""
     """The file that messages name."""
 
     @property
     def has_weights(self) -> bool:
         """Whether no placeholder stands for a parameter, here or in a subgraph."""
+        if any(node.op.lacks_values for node in self.nodes):
+            return False
         inner = (held for node in self.nodes for held in subgraphs(node.op).values())
-        return not any(node.op.lacks_values for node in self.nodes) and all(held.has_weights for held in inner)
+        return all(held.has_weights for held in inner)
 
     @functools.cached_property
     def has_subgraphs(self) -> bool:
@@ -141,4 +145,6 @@ class Graph:
 
 def subgraphs(op: Op) -> dict[str, Graph]:
     """The graphs that a control-flow op holds, by attribute."""
-    return {} if op.takes_only_tensors else {name: held for name, held in vars(op).items() if isinstance(held, Graph)}
+    if op.takes_only_tensors:
+        return {}
+    return {name: held for name, held in vars(op).items() if isinstance(held, Graph)}

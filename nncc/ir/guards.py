@@ -15,6 +15,7 @@ from nncc.ir.dims import UNKNOWN, Condition, Dim, Shape, at_least, bounds, equal
 from nncc.ir.dims.conditions import Open, names_in
 
 TYPICAL_SIZE = 256
+"""Stands for a free size: larger than kernels and pads, and a multiple of the common total strides."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,10 @@ def require(condition: Condition, problem: Callable[[], str]) -> None:
     """Raises `ShapeError` if the condition provably fails."""
     if condition is False:
         raise ShapeError(problem())
-    if condition is True or condition is UNKNOWN or (opened := _recording.get()) is None:
+    if condition is True or condition is UNKNOWN:
+        return
+    opened = _recording.get()
+    if opened is None:
         return
     if opened.branch_needs is None:
         opened.guards[Guard(condition, is_required=True)] = None
@@ -89,7 +93,8 @@ def assume(condition: Condition) -> bool | None:
     """Whether the condition holds; None if it is open and cannot be recorded. State the usual case."""
     if isinstance(condition, bool):
         return condition
-    if condition is UNKNOWN or (opened := _recording.get()) is None:
+    opened = _recording.get()
+    if condition is UNKNOWN or opened is None:
         return None
     if names_in(condition) <= opened.known.keys():
         answer = bool(condition.holds(opened.known))
@@ -115,7 +120,9 @@ def is_negative(size: Dim) -> Dim:
     if size is UNKNOWN:
         return UNKNOWN
     low, high = bounds(size, TYPICAL_SIZE)
-    return is_positive(-size) if low < 0 <= high else usually(int(high < 0))
+    if low < 0 <= high:
+        return is_positive(-size)
+    return usually(int(high < 0))
 
 
 def typical(size: Dim) -> int:
@@ -125,4 +132,5 @@ def typical(size: Dim) -> int:
     if isinstance(size, int):
         return size
     opened = _recording.get() or Recording({}, {})
-    return int(value_at(size, {name: opened.typical.get(name, TYPICAL_SIZE) for name in size.names}))
+    sizes = {name: opened.typical.get(name, TYPICAL_SIZE) for name in size.names}
+    return int(value_at(size, sizes))

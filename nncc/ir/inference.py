@@ -29,13 +29,16 @@ class Inference:
 
     def results(self, op: Op, inputs: Sequence[Value]) -> Outcome:
         arrays = [value.data for value in inputs if value.data is not None]
-        is_constant = len(arrays) == len(inputs)
-        key = (op, *map(_array_key, arrays)) if is_constant else (op, *[_type_key(value.type) for value in inputs])
+        if len(arrays) == len(inputs):
+            key = op, *map(_array_key, arrays)
+        else:
+            key = op, *[_type_key(value.type) for value in inputs]
+            arrays = []
         outcome = self._outcomes.get(key)
         if outcome is None:
-            constants = arrays if is_constant else []
-            outcome = self._outcomes[key] = self._work_out(op, [value.type for value in inputs], constants)
-            self._kept_alive += constants
+            types = [value.type for value in inputs]
+            outcome = self._outcomes[key] = self._work_out(op, types, arrays)
+            self._kept_alive += arrays
         return outcome
 
     def _work_out(self, op: Op, operands: Sequence[Type], constants: Sequence[Array]) -> Outcome:
@@ -48,7 +51,8 @@ class Inference:
 
 
 def _array_key(array: Array) -> Hashable:
-    return array.dtype, array.shape, array.tobytes() if array.size <= MAX_CONTENTS else id(array)
+    elements = array.tobytes() if array.size <= MAX_CONTENTS else id(array)
+    return array.dtype, array.shape, elements
 
 
 def _type_key(type: Type) -> Hashable:

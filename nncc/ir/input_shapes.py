@@ -39,12 +39,14 @@ class FreeSizes:
             return with_usual_sizes(type)  # the items of a sequence may differ
         if type.shape is None:
             return type
-        sizes = [free_size(input_name, axis) if size is UNKNOWN else size for axis, size in enumerate(type.shape)]
-        return type.with_shape(map(self._claimed, sizes))
+        sizes = enumerate(type.shape)
+        return type.with_shape(self._claimed(size, input_name, axis) for axis, size in sizes)
 
-    def _claimed(self, size: Dim) -> Dim:
-        if not isinstance(size, Symbol):
+    def _claimed(self, size: Dim, input_name: str, axis: int) -> Dim:
+        if isinstance(size, int):
             return size
+        if size is UNKNOWN:
+            size = free_size(input_name, axis)
         if size.name is None or size.name in self._taken:
             return usually(size)
         self._taken.add(size.name)
@@ -59,8 +61,10 @@ def free_size(input_name: str, axis: int) -> Symbol:
 def typical_sizes(inputs: Sequence[Value]) -> dict[str, int]:
     """For each free size of the inputs, in order: 1 if it is a batch size, and else a middling one."""
     shapes = [value.shape for value in inputs if value.shape]
-    batches = {shape[0].name for shape in shapes if len(shape) > 1 and isinstance(shape[0], Symbol)}
-    names = (name for shape in shapes for size in shape if isinstance(size, Symbol) for name in sorted(size.names))
+    leading = [shape[0] for shape in shapes if len(shape) > 1]
+    batches = {size.name for size in leading if isinstance(size, Symbol)}
+    free = [size for shape in shapes for size in shape if isinstance(size, Symbol)]
+    names = (name for size in free for name in sorted(size.names))
     return {name: 1 if name in batches else TYPICAL_SIZE for name in names}
 
 

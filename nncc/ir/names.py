@@ -16,7 +16,9 @@ class Names:
 
     def fresh(self, stem: str) -> str:
         """The stem itself, if it is a name and free."""
-        return self.take(stem) if stem and stem not in self._taken else self.numbered(stem or "t")
+        if stem and stem not in self._taken:
+            return self.take(stem)
+        return self.numbered(stem or "t")
 
     def numbered(self, stem: str) -> str:
         candidates = (f"{stem}.{number}" for number in self._counters[stem])

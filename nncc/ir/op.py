@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -75,4 +76,5 @@ def _operand_counts(rule: Callable[..., object]) -> tuple[int, float]:
     parameters = list(inspect.signature(rule).parameters.values())[1:]
     single = [parameter for parameter in parameters if parameter.kind is not parameter.VAR_POSITIONAL]
     least = sum(parameter.default is parameter.empty for parameter in single)
-    return least, len(single) if len(single) == len(parameters) else float("inf")
+    takes_any_number = len(single) < len(parameters)
+    return least, math.inf if takes_any_number else len(single)

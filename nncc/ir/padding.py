@@ -83,12 +83,15 @@ class Window:
     @property
     def spans(self) -> tuple[int, ...]:
         """How many cells the dilated kernel covers."""
-        return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True))
+        pairs = zip(self.kernel, self.dilations, strict=True)
+        return tuple((size - 1) * dilation + 1 for size, dilation in pairs)
 
     @property
     def fixed_pads(self) -> Pads | None:
         """The pads, unless they depend on a free size."""
-        return cast(Pads, self.pads) if self.pads and all(map(is_static, self.pads)) else None
+        if self.pads and all(map(is_static, self.pads)):
+            return cast(Pads, self.pads)
+        return None
 
     @property
     def filled_pads(self) -> Pads:
@@ -116,7 +119,8 @@ class Window:
             )
 
         counts = []
-        for size, span, stride, (before, after) in zip(sizes, self.spans, self.strides, pads, strict=True):
+        geometry = zip(sizes, self.spans, self.strides, pads, strict=True)
+        for size, span, stride, (before, after) in geometry:
             slack = size + before + after - span
             require(at_least(slack, -stride if clip else 0), too_small)
             counts.append(self._count_windows(slack, stride, span - after, clip=clip))
@@ -141,22 +145,29 @@ class Window:
         return tuple((count - 1) * stride + span for count, stride, span in geometry)
 
     def _with_stated_pads(self) -> Window:
-        return self if self.padding is Padding.CUSTOM else replace(self, pads=((0, 0),) * self.rank)
+        if self.padding is Padding.CUSTOM:
+            return self
+        return replace(self, pads=((0, 0),) * self.rank)
 
     def _with_same_pads(self, totals: Sequence[Dim]) -> Window:
         # A stride longer than the window can leave the last cells unread, which must not become a crop.
-        return self._with_pads([self.padding.split(most(total, 0)) for total in totals])
+        pads = [self.padding.split(most(total, 0)) for total in totals]
+        return self._with_pads(pads)
 
     def _with_pads(self, pads: Sequence[tuple[Dim, Dim]]) -> Window:
-        return replace(self, pads=None if any(UNKNOWN in pair for pair in pads) else tuple(pads))
+        is_unknown = any(UNKNOWN in pair for pair in pads)
+        return replace(self, pads=None if is_unknown else tuple(pads))
 
     def transposed(self, sizes: Shape, extra: Sequence[int], wanted: Sequence[int] | None) -> tuple[Window, Shape]:
         """The filled window and the output sizes of a transposed convolution, whose pads crop the output.
 
         `extra` lengthens the end. Same padding crops to `wanted`, or else to size * stride.
         """
-        surpluses = [span + more - stride for span, more, stride in zip(self.spans, extra, self.strides, strict=True)]
-        full = [size * stride + surplus for size, stride, surplus in zip(sizes, self.strides, surpluses, strict=True)]
+        surpluses, full = [], []
+        for size, span, stride, more in zip(sizes, self.spans, self.strides, extra, strict=True):
+            surplus = span + more - stride
+            surpluses.append(surplus)
+            full.append(size * stride + surplus)
         if wanted is not None:
             return self._cropping(full, wanted), tuple(wanted)
         window = self._with_same_pads(surpluses) if self.padding.is_same else self._with_stated_pads()
@@ -183,4 +194,6 @@ class Window:
 def _same_total(size: Dim, span: int, stride: int) -> Dim:
     """How far the last of ceil(size / stride) windows reaches beyond the input."""
     # With a stride of 1 that holds even for a size of which nothing is known.
-    return span - 1 if stride == 1 else (ceil_div(size, stride) - 1) * stride + span - size
+    if stride == 1:
+        return span - 1
+    return (ceil_div(size, stride) - 1) * stride + span - size

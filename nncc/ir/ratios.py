@@ -17,6 +17,7 @@ _LARGEST_NUMERATOR = 1 << 22
 """Up to here float32 tells every ratio from the whole numbers beside it."""
 
 _LARGEST_DENOMINATOR = 1 << 10
+"""Enough for a constant that was written with three decimals."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Ratio:
         """Whether the float holds the ratio itself, so that more arithmetic adds no error."""
         return self.denominator.bit_count() == 1
 
+    @property
+    def _is_constant(self) -> bool:
+        return isinstance(exactly(self.numerator), int)
+
     def combined(self, other: Ratio, combine: Callable[[Dim, Dim], Dim]) -> Ratio:
         """For a sum, a difference, a minimum or a maximum, which need a common denominator."""
         if not (self.is_unrounded and other.is_unrounded):
@@ -56,9 +61,9 @@ class Ratio:
 
     def times(self, other: Ratio) -> Ratio:
         """One factor may be a constant such as 0.7, whose error `of` has looked at."""
-        factor, scale = (other, self) if isinstance(exactly(self.numerator), int) else (self, other)
-        is_constant = isinstance(exactly(scale.numerator), int)
-        if not (factor.is_unrounded and (is_constant or scale.is_unrounded)):
+        factor, scale = (other, self) if self._is_constant else (self, other)
+        is_scale_sure = scale._is_constant or scale.is_unrounded
+        if not (factor.is_unrounded and is_scale_sure):
             return Ratio(UNKNOWN)
         return factor._scaled(scale.numerator, scale.denominator)
 
@@ -77,7 +82,9 @@ class Ratio:
 
     def _scaled(self, factor: Dim, divisor: int) -> Ratio:
         denominator = self.denominator * divisor
-        return Ratio(self.numerator * factor, denominator) if denominator <= _LARGEST_NUMERATOR else Ratio(UNKNOWN)
+        if denominator > _LARGEST_NUMERATOR:
+            return Ratio(UNKNOWN)
+        return Ratio(self.numerator * factor, denominator)
 
     def rounded_down(self) -> Dim:
         return _if_small(self.numerator) // self.denominator
@@ -107,4 +114,5 @@ def scaled_size(size: Dim, scale: Dim | Ratio | float) -> Dim:
     if isinstance(size, int):
         # In float32, as the scale was: 10 * 0.7 is then 7.
         return int(np.float32(size) * np.float32(scale))
-    return Ratio(size).times(Ratio.of(float(np.float32(scale)), FLOAT32)).rounded_down()
+    meant = Ratio.of(float(np.float32(scale)), FLOAT32)
+    return Ratio(size).times(meant).rounded_down()

@@ -64,7 +64,8 @@ def moved(b: Builder, node: Node, operands: tuple[Value, ...]) -> Node:
 def retyped(b: Builder, node: Node, operands: Sequence[Value]) -> Node:
     """A copy of the node on these operands, not yet in the graph."""
     with located(node.place):
-        copy = b.make_node(typed_for(node.op, [value.type for value in operands], b.fold), operands, node.origin)
+        op = typed_for(node.op, [value.type for value in operands], b.fold)
+        copy = b.make_node(op, operands, node.origin)
     for old, new in zip(node.outputs, copy.outputs, strict=True):
         new.name = old.name
     return copy
@@ -75,7 +76,11 @@ def typed_for(op: Op, operands: Sequence[Type], fold: Fold | None) -> Op:
     if not isinstance(op, Control):
         return op
     check_operand_count(op, len(operands))
-    return op.typed_for(lambda graph, inputs: rebuild(Builder(fold), graph, inputs=inputs), *operands)
+
+    def retype(graph: Graph, inputs: Sequence[Type]) -> Graph:
+        return rebuild(Builder(fold), graph, inputs=inputs)
+
+    return op.typed_for(retype, *operands)
 
 
 def with_subgraphs_changed(b: Builder, graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
@@ -86,8 +91,10 @@ def with_subgraphs_changed(b: Builder, graph: Graph, change: Callable[[Graph], G
         changed = {name: change(subgraph) for name, subgraph in subgraphs(op).items()}
         if changed == subgraphs(op):
             return keep(b, node, operands)
-        b.append(retyped(b, replace(node, op=replace(op, **changed)), operands))
-        return b.nodes[-1].outputs
+        holder = replace(node, op=replace(op, **changed))
+        copy = retyped(b, holder, operands)
+        b.append(copy)
+        return copy.outputs
 
     return rebuild(b, graph, visit) if graph.has_subgraphs else graph
 
@@ -95,7 +102,9 @@ def with_subgraphs_changed(b: Builder, graph: Graph, change: Callable[[Graph], G
 def _walk(b: AnyBuilder, graph: Graph, inputs: Sequence[Value], visit: Visit[AnyBuilder]) -> list[Value]:
     values = dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes:
-        results = visit(b, node, tuple(map(values.get, node.inputs, node.inputs)))
+        # A constant is not listed, and stands for itself.
+        operands = tuple(map(values.get, node.inputs, node.inputs))
+        results = visit(b, node, operands)
         if results is not node.outputs:
             values.update(zip(node.outputs, results, strict=True))
     return [values.get(value, value) for value in graph.outputs]

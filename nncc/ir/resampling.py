@@ -9,6 +9,9 @@ import numpy as np
 from nncc.ir.ops.sampling import Coordinates, Interpolation, Nearest, Resize
 from nncc.ir.types import Array, TensorType, normalize_axes
 
+_WHOLE = [0.0, 1.0]
+"""The crop that takes all of an axis."""
+
 
 @dataclass(frozen=True)
 class AxisTaps:
@@ -21,19 +24,22 @@ class AxisTaps:
 def resize_taps(op: Resize, shape: tuple[int, ...], target: Array, region: Array | None = None) -> list[AxisTaps]:
     """The taps of the axes that change."""
     axes = normalize_axes(op.axes, len(shape))
-    counts, scales = op.geometry([shape[axis] for axis in axes], TensorType.of(target))
-    crops = [(0.0, 1.0)] * len(axes) if region is None else region.reshape(2, -1).T.tolist()
-    return [
-        _axis_taps(op, axis, shape[axis], count, scale, crop)
-        for axis, count, scale, crop in zip(axes, counts, scales, crops, strict=True)
-        if isinstance(count, int) and (count != shape[axis] or scale != 1 or tuple(crop) != (0, 1))
-    ]
+    sizes = [shape[axis] for axis in axes]
+    counts, scales = op.geometry(sizes, TensorType.of(target))
+    crops = [_WHOLE] * len(axes) if region is None else region.reshape(2, -1).T.tolist()
+    taps = []
+    for axis, count, scale, crop in zip(axes, counts, scales, crops, strict=True):
+        is_unchanged = count == shape[axis] and scale == 1 and crop == _WHOLE
+        if isinstance(count, int) and not is_unchanged:
+            taps.append(_axis_taps(op, axis, shape[axis], count, scale, crop))
+    return taps
 
 
 def cubic(distance: Array, a: float) -> Array:
     """Keys' cubic kernel."""
     d = np.abs(distance)
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a
+    near = ((a + 2) * d - (a + 3)) * d * d + 1
+    far = ((d - 5) * d + 8) * d * a - 4 * a
     return np.where(d <= 1, near, np.where(d < 2, far, 0))
 
 
@@ -41,21 +47,29 @@ def _axis_taps(op: Resize, axis: int, size: int, count: int, scale: float, crop:
     # Which cell is nearest can hang on the last bit, so it is chosen in float32, as runtimes do.
     real = np.float32 if op.interpolation is Interpolation.NEAREST else np.float64
     places = _places(op.coordinates, np.arange(count, dtype=real), size, scale, crop)
-    outside = ~((places >= 0) & (places <= size - 1)) & (op.coordinates is Coordinates.TF_CROP_AND_RESIZE)
+    inside = (places >= 0) & (places <= size - 1)
+    outside = ~inside & (op.coordinates is Coordinates.TF_CROP_AND_RESIZE)
     places = np.where(outside, 0, places)[:, None]
     if op.interpolation is Interpolation.NEAREST:
-        cells, weights = _rounded(op.nearest, places), np.ones((count, 1))
+        cells = _rounded(op.nearest, places)
+        weights = np.ones((count, 1))
     else:
-        shrink = min(scale, 1.0) if op.antialias else 1.0
-        reach = math.ceil((1 if op.interpolation is Interpolation.LINEAR else 2) / shrink)
-        cells = np.floor(places) + np.arange(1 - reach, reach + 1)
-        distances = np.abs(cells - places) * shrink
-        linear = op.interpolation is Interpolation.LINEAR
-        weights = np.maximum(1 - distances, 0) if linear else cubic(distances, op.cubic_coefficient)
-        if op.exclude_outside:
-            weights = np.where((cells < 0) | (cells >= size), 0, weights)
-        weights = weights / weights.sum(1, keepdims=True)
-    return AxisTaps(axis, np.clip(cells, 0, size - 1).astype(np.int64), weights, outside)
+        cells, weights = _mixed(op, places, size, scale)
+    cells = np.clip(cells, 0, size - 1).astype(np.int64)
+    return AxisTaps(axis, cells, weights, outside)
+
+
+def _mixed(op: Resize, places: Array, size: int, scale: float) -> tuple[Array, Array]:
+    """The cells around each place and their weights, for linear and cubic interpolation."""
+    is_linear = op.interpolation is Interpolation.LINEAR
+    shrink = min(scale, 1.0) if op.antialias else 1.0
+    reach = math.ceil((1 if is_linear else 2) / shrink)
+    cells = np.floor(places) + np.arange(1 - reach, reach + 1)
+    distances = np.abs(cells - places) * shrink
+    weights = np.maximum(1 - distances, 0) if is_linear else cubic(distances, op.cubic_coefficient)
+    if op.exclude_outside:
+        weights = np.where((cells < 0) | (cells >= size), 0, weights)
+    return cells, weights / weights.sum(1, keepdims=True)
 
 
 def _places(coordinates: Coordinates, i: Array, size: int, scale: float, crop: Sequence[float]) -> Array:
@@ -70,12 +84,14 @@ def _places(coordinates: Coordinates, i: Array, size: int, scale: float, crop: S
         case Coordinates.PYTORCH_HALF_PIXEL if count == 1:
             return i
         case Coordinates.HALF_PIXEL_SYMMETRIC:
-            return size / 2 * (1 - count / (size * scale or 1)) + (i + 0.5) / scale - 0.5
+            shift = size / 2 * (1 - count / (size * scale or 1))
+            return shift + (i + 0.5) / scale - 0.5
         case Coordinates.TF_CROP_AND_RESIZE:
             start, end = crop
+            last = size - 1
             if count == 1:
-                return i + (start + end) / 2 * (size - 1)
-            return start * (size - 1) + i * (end - start) * (size - 1) / (count - 1)
+                return i + (start + end) / 2 * last
+            return start * last + i * (end - start) * last / (count - 1)
     return (i + 0.5) / scale - 0.5
 
 

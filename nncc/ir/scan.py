@@ -1,7 +1,7 @@
 """Builds subgraphs, and the Loops that hold them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from nncc.ir import compose
 from nncc.ir.builder import Builder
@@ -16,7 +16,8 @@ class Body(Builder):
 
     def __init__(self, outer: Builder, reserved: Sequence[str] = ()) -> None:
         super().__init__(outer.fold, reserved)
-        self.origin, self._outer = outer.origin, outer
+        self.origin = outer.origin
+        self._outer = outer
         self.captured: dict[Value, Value] = {}
 
     def capture(self, value: Value) -> Value:
@@ -33,23 +34,26 @@ class Body(Builder):
         """A value of this builder's or of any that lies around it."""
         if owner is self:
             return value
-        return self.capture(self._outer.reach(value, owner) if isinstance(self._outer, Body) else value)
+        if isinstance(self._outer, Body):
+            value = self._outer.reach(value, owner)
+        return self.capture(value)
 
     @property
     def operands(self) -> list[Value]:
         return [value for value in self.captured if value.data is None]
 
 
-Step: TypeAlias = Callable[[Body, Sequence[Value], Sequence[Value]], tuple[Sequence[Value], Sequence[Value]]]
+Values: TypeAlias = Sequence[Value]
+
+Step: TypeAlias = Callable[[Body, Values, Values], tuple[Values, Values]]
 """From the states and this step's items, to the new states and this step's results."""
 
-
-Trip: TypeAlias = Callable[[Body, Value, Value, Sequence[Value]], tuple[Value, Sequence[Value], Sequence[Value]]]
+Trip: TypeAlias = Callable[[Body, Value, Value, Values], tuple[Value, Values, Values]]
 """From the trip's number, the condition and the carried values, to the condition, those values and the results."""
 
 
 def loop(
-    b: Builder, trip: Trip, trips: Value, going: Value, carried: Sequence[Value], reserved: Sequence[str] = ()
+    b: Builder, trip: Trip, trips: Value, going: Value, carried: Values, reserved: Sequence[str] = ()
 ) -> tuple[Value, ...]:
     def attempt(states: Sequence[Type]) -> tuple[tuple[Body, Graph], list[Type]]:
         body = Body(b, reserved)
@@ -57,18 +61,17 @@ def loop(
         condition = body.input(body.fresh_name("going"), TensorType(BOOL, ()))
         before = [body.input(body.fresh_name("state"), type) for type in states]
         again, after, results = trip(body, counter, condition, before)
-        return (body, body.finish([again, *after, *results])), [value.type for value in after]
+        graph = body.finish([again, *after, *results])
+        return (body, graph), [value.type for value in after]
 
     body, graph = settled([value.type for value in carried], attempt)
     return b.apply_many(Loop(graph, len(carried)), trips, going, *carried, *body.operands)
 
 
-def scan(
-    b: Builder, step: Step, states: Sequence[Value], sequences: Sequence[Value], reserved: Sequence[str] = ()
-) -> tuple[Value, ...]:
+def scan(b: Builder, step: Step, states: Values, sequences: Values, reserved: Sequence[str] = ()) -> tuple[Value, ...]:
     """Walks along axis 0 of the sequences. Gives the last states, then the stacked results."""
 
-    def trip(body: Body, index: Value, going: Value, before: Sequence[Value]) -> Any:
+    def trip(body: Body, index: Value, going: Value, before: Values) -> tuple[Value, Values, Values]:
         items = [body.apply(Gather(), body.capture(sequence), index) for sequence in sequences]
         return going, *step(body, before, items)
 

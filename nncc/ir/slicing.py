@@ -22,7 +22,8 @@ def slice_length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
     else:
         # Seen from the other end it is a forward slice, whose start stops at the last element.
         first, last = _first(-1 - start, size), _last(-1 - end, size)
-        first = first if first == 0 else least(first, most(size - 1, 0))
+        if first != 0:
+            first = least(first, most(size - 1, 0))
     covered = last - first
     return ceil_div(covered if covered == size else most(covered, 0), abs(step))
 
@@ -42,4 +43,6 @@ def _last(end: Dim, size: Dim) -> Dim:
 def _held_to(count: Dim, size: Dim) -> Dim:
     if not isinstance(count, int) or count < _FAR:
         return least(count, size)
-    return size if count >= LONGEST_AXIS else provided(at_least(count, size), size, count)
+    if count >= LONGEST_AXIS:
+        return size
+    return provided(at_least(count, size), size, count)

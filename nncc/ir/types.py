@@ -18,8 +18,11 @@ from nncc.ir.dims import UNKNOWN, Dim, Shape, describe, either_size, is_static, 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
-BOOL, INT32, INT64 = np.dtype(np.bool), np.dtype(np.int32), np.dtype(np.int64)
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+BOOL = np.dtype(np.bool)
+INT32 = np.dtype(np.int32)
+INT64 = np.dtype(np.int64)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
 
 DTYPES: dict[str, DType] = {
     "bool": BOOL,
@@ -31,6 +34,9 @@ DTYPES: dict[str, DType] = {
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 MAX_CONTENTS = 64
+"""The most elements that a type carries: enough for two pads on each axis of the highest rank."""
+
+_KIND_NAMES = {"f": "floats", "i": "integers", "b": "booleans"}
 
 
 def kind_of(dtype: DType) -> str:
@@ -39,7 +45,8 @@ def kind_of(dtype: DType) -> str:
 
 
 def lowest_finite(dtype: DType) -> Array:
-    return np.asarray(ml_dtypes.finfo(dtype).min if kind_of(dtype) == "f" else np.iinfo(dtype).min, dtype)
+    bounds = ml_dtypes.finfo(dtype) if kind_of(dtype) == "f" else np.iinfo(dtype)
+    return np.asarray(bounds.min, dtype)
 
 
 def exact_array(numbers: float | Sequence[int], dtype: DType) -> Array:
@@ -101,7 +108,8 @@ class TensorType:
             return
         limits.RANK.check(len(self.shape), role)
         # NumPy refuses huge sizes even beside a 0, so an empty axis counts as 1.
-        least = math.prod([dim for dim in self.shape if isinstance(dim, int) and dim]) * self.dtype.itemsize
+        fixed = [size for size in self.shape if isinstance(size, int) and size]
+        least = math.prod(fixed) * self.dtype.itemsize
         if not limits.TENSOR_BYTES.allows(least):
             limits.TENSOR_BYTES.check(least, f"{role}, of shape {describe(self.shape)},")
 
@@ -134,7 +142,7 @@ class TensorType:
 
     def require(self, kinds: str, role: str = "the input") -> None:
         if kind_of(self.dtype) not in kinds:
-            wanted = " or ".join({"f": "floats", "i": "integers", "b": "booleans"}[kind] for kind in kinds)
+            wanted = " or ".join(_KIND_NAMES[kind] for kind in kinds)
             raise ShapeError(f"{role} must hold {wanted}, not {self.dtype}")
 
     def __str__(self) -> str:
@@ -181,9 +189,10 @@ def without_contents(type: Type) -> Type:
 def either(a: Type, b: Type, merge: Callable[[Dim, Dim], Dim] = either_size) -> Type:
     """The type of a value that has one of two types."""
     if isinstance(a, TensorType) and isinstance(b, TensorType):
+        dtype = common_dtype(a, b)
         if a.shape is None or b.shape is None or a.rank != b.rank:
-            return TensorType(common_dtype(a, b), None)
-        return TensorType(common_dtype(a, b), tuple(map(merge, a.shape, b.shape)))
+            return TensorType(dtype, None)
+        return TensorType(dtype, tuple(map(merge, a.shape, b.shape)))
     if isinstance(a, TensorType) or isinstance(b, TensorType) or type(a) is not type(b):
         raise ShapeError("a value cannot be a tensor, a sequence or an optional by turns")
     element: Any = either(a.element, b.element, merge)
@@ -208,6 +217,12 @@ def without_shape(type: Type) -> Type:
 def with_usual_sizes(type: Type) -> Type:
     """The type with none of its formulas exact."""
     return with_sizes(type, lambda size: size if isinstance(size, int) else usually(size))
+
+
+def replace_axis(shape: Shape, axis: int, *sizes: Dim) -> Shape:
+    """The shape with any number of axes in the place of one."""
+    axis = normalize_axis(axis, len(shape))
+    return shape[:axis] + sizes + shape[axis + 1 :]
 
 
 def normalize_axis(axis: int, rank: int) -> int:

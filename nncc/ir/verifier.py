@@ -42,5 +42,6 @@ def _verify_node(node: Node) -> None:
         if value.producer is not node:
             raise ModelError(f"{quoted(value.name)} does not point back at its node")
         # A result that was worked out may have sizes that its rule cannot know.
-        if value.type != inferred if value.data is None else contradicts(value.type, inferred):
+        is_stale = value.type != inferred if value.data is None else contradicts(value.type, inferred)
+        if is_stale:
             raise ModelError(f"the type of {value!r} does not follow from the operands")

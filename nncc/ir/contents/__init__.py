@@ -23,7 +23,8 @@ def with_contents(op: Op, operands: Sequence[Type], result: Type) -> Type:
         return result
     tensors = cast(Sequence[TensorType], operands)
     if isinstance(op, ops.Shape):
-        return TensorType(result.dtype, result.shape, (tensors[0].shape or ())[op.start : op.end])
+        sizes = tensors[0].shape or ()
+        return TensorType(result.dtype, result.shape, sizes[op.start : op.end])
     if not _is_about_sizes(tensors, result):
         return result
     arrays = list(map(_as_array, tensors))

@@ -29,7 +29,12 @@ from nncc.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType, Te
 Element: TypeAlias = Dim | Ratio | float
 Rule: TypeAlias = Callable[..., Element]
 
-_INTEGERS, _FLOATS = (INT32, INT64), (FLOAT32, FLOAT64)
+_INTEGERS = (INT32, INT64)
+_FLOATS = (FLOAT32, FLOAT64)
+_FOLLOWED = (BOOL, *_INTEGERS, *_FLOATS)
+
+_LARGEST_CAST = np.iinfo(INT32).max
+"""What becomes of a float that an integer cannot hold depends on the processor."""
 
 
 def computed(op: Op, dtype: DType, result: TensorType, operands: Sequence[Array]) -> Array | None:
@@ -37,46 +42,58 @@ def computed(op: Op, dtype: DType, result: TensorType, operands: Sequence[Array]
     if isinstance(op, ops.Reduce):
         return _reduced(op, dtype, *operands)
     if isinstance(op, ops.Range):
-        start, _, step = (bound.item() for bound in operands)
-        counted = [start + index * step for index in range(result.sizes[0])] if dtype in _INTEGERS else None
-        return None if counted is None else np.array(counted, object)
+        return _counted(result.sizes[0], *operands) if dtype in _INTEGERS else None
     rule = _rule(op, dtype)
-    return None if rule is None else np.array([rule(*elements) for elements in np.broadcast(*operands)], object)
+    if rule is None:
+        return None
+    return np.array([rule(*elements) for elements in np.broadcast(*operands)], object)
+
+
+def _counted(count: int, start: Array, end: Array, step: Array) -> Array:
+    elements = [start.item() + index * step.item() for index in range(count)]
+    return np.array(elements, object)
 
 
 def _rule(op: Op, dtype: DType) -> Rule | None:
     """What the op does to single elements. `dtype` is that of its first operand."""
     if isinstance(op, ops.Select):
         return _selected
-    if isinstance(op, ops.Cast):
-        return functools.partial(_cast_float if dtype in _FLOATS else _cast_size, op.to) if _is_plain(dtype) else None
+    if isinstance(op, ops.Cast) and dtype in _FOLLOWED:
+        return functools.partial(_cast_float if dtype in _FLOATS else _cast_size, op.to)
     if dtype in _INTEGERS and op in _ON_SIZES:
-        return lambda *sizes: _fitting(_ON_SIZES[op](*sizes), dtype)
+        return functools.partial(_on_sizes, op, dtype)
     if dtype in _FLOATS and op in _ON_FLOATS:
         return functools.partial(_on_floats, op, dtype)
     return _ON_FLAGS.get(op) if dtype == BOOL else None
 
 
-def _is_plain(dtype: DType) -> bool:
-    return dtype in (BOOL, *_INTEGERS, *_FLOATS)
-
-
 def _reduced(op: ops.Reduce, dtype: DType, x: Array, axes: Array | None = None) -> Array | None:
-    combine = _rule(_COMBINING[op.kind], dtype) if op.kind in _COMBINING and dtype in _INTEGERS else None
-    is_whole_list = x.ndim == 1 and x.size > 0 and (axes is None or axes.size == 1)
-    return np.array(functools.reduce(combine, x.flat), object) if combine and is_whole_list else None
+    if op.kind not in _COMBINING or dtype not in _INTEGERS:
+        return None
+    is_list = x.ndim == 1 and x.size > 0
+    has_axis = axes is None or axes.size == 1
+    if not (is_list and has_axis):
+        return None
+    combine = functools.partial(_on_sizes, _COMBINING[op.kind], dtype)
+    return np.array(functools.reduce(combine, x.flat), object)
+
+
+def _on_sizes(op: Op, dtype: DType, *sizes: Dim) -> Dim:
+    return _fitting(_ON_SIZES[op](*sizes), dtype)
 
 
 def _fitting(size: Dim, dtype: DType) -> Dim:
     limits = np.iinfo(dtype)
-    return provided(all_of(at_least(size, int(limits.min)), at_most(size, int(limits.max))), size)
+    fits = all_of(at_least(size, limits.min), at_most(size, limits.max))
+    return provided(fits, size)
 
 
-def _selected(flag: Dim, a: Any, b: Any) -> Element:
+def _selected(flag: Dim, a: Element, b: Element) -> Element:
     if isinstance(flag, int):
-        picked: Element = a if flag else b
-        return picked
-    return UNKNOWN if isinstance(a, Ratio | float) or isinstance(b, Ratio | float) else chosen(flag, a, b)
+        return a if flag else b
+    if isinstance(a, Ratio | float) or isinstance(b, Ratio | float):
+        return UNKNOWN
+    return chosen(flag, a, b)
 
 
 def _floor_divided(dividend: Dim, divisor: Dim) -> Dim:
@@ -96,7 +113,9 @@ def _is_equal(a: Dim, b: Dim) -> Dim:
         return int(proved)
     formula = 1 - least(most(a - b, b - a), 1)
     # Exporters test each entry of a shape against -1, which a size never is.
-    return chosen(is_negative(a), formula, 0) if isinstance(b, int) and b < 0 else formula
+    if isinstance(b, int) and b < 0:
+        return chosen(is_negative(a), formula, 0)
+    return formula
 
 
 def _cast_size(to: DType, size: Dim) -> Element:
@@ -114,7 +133,7 @@ def _cast_float(to: DType, number: Element) -> Element:
         return chosen(is_negative(number.numerator), number.rounded_up(), number.rounded_down())
     if isinstance(number, Ratio):
         return number if to in _FLOATS and number.is_unrounded else UNKNOWN
-    if isinstance(number, float) and abs(number) <= np.iinfo(INT32).max and _is_plain(to):
+    if isinstance(number, float) and abs(number) <= _LARGEST_CAST and to in _FOLLOWED:
         return float(to.type(number)) if to in _FLOATS else int(to.type(number))
     return UNKNOWN
 

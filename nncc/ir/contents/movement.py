@@ -29,9 +29,10 @@ def moved(op: Op, shape: tuple[int, ...], operands: Sequence[Array]) -> Array | 
         case ops.Tile() if _are_numbers(others):
             return np.tile(x, others[0].ravel().tolist())
         case ops.Gather(axis) if _are_numbers(others):
-            return np.asarray(x.take(_checked(others[0], x.shape[axis]), axis), object)
+            indices = _checked(others[0], x.shape[axis])
+            return np.asarray(x.take(indices, axis), object)
         case ops.ScatterElements(_, ops.Update.REPLACE) | ops.ScatterNd(ops.Update.REPLACE):
-            return _scattered(x, *others) if x.ndim == 1 and _are_numbers(others[:1]) else None
+            return _scattered(x, *others)
     return None
 
 
@@ -46,13 +47,16 @@ def _checked(indices: Array, size: int) -> Array:
 
 
 def _sliced(x: Array, axes: list[int], starts: list[int], ends: list[int], steps: list[int] | None = None) -> Array:
-    for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
+    steps = steps or [1] * len(axes)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         taken = slice_indices(x.shape[axis], start, end, step)
         x = x.take(np.array(taken, np.intp), axis)
     return x
 
 
-def _scattered(vector: Array, indices: Array, updates: Array) -> Array:
+def _scattered(vector: Array, indices: Array, updates: Array) -> Array | None:
+    if vector.ndim != 1 or not _are_numbers([indices]):
+        return None
     result = vector.copy()
     result[_checked(indices.ravel(), len(vector))] = updates.ravel()
     return result

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Literal
 
 from nncc.ir.dims.formulas import (
     UNKNOWN,
@@ -10,6 +9,7 @@ from nncc.ir.dims.formulas import (
     Dim,
     Extreme,
     Formula,
+    Kind,
     Monomial,
     Named,
     Quotient,
@@ -39,11 +39,15 @@ def bounds(size: Formula, shortest: int = 0) -> tuple[int, int]:
 
 
 def least(a: Dim, b: Dim) -> Dim:
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else _extreme("min", a, b)
+    if isinstance(a, int) and isinstance(b, int):
+        return min(a, b)
+    return _extreme("min", a, b)
 
 
 def most(a: Dim, b: Dim) -> Dim:
-    return max(a, b) if isinstance(a, int) and isinstance(b, int) else _extreme("max", a, b)
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)
+    return _extreme("max", a, b)
 
 
 def simplified(size: Dim) -> Dim:
@@ -58,18 +62,19 @@ def simplified(size: Dim) -> Dim:
 
 def sides(gap: Symbol) -> tuple[Dim, Dim]:
     """Two formulas without a minus sign, whose difference is `gap`."""
-    gains = polynomial({monomial: max(coefficient, 0) for monomial, coefficient in gap.terms.items()})
+    positive = {monomial: coefficient for monomial, coefficient in gap.terms.items() if coefficient > 0}
+    gains = polynomial(positive)
     return gains, gains - gap
 
 
-def _extreme(kind: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
+def _extreme(kind: Kind, a: Dim, b: Dim) -> Dim:
     if is_exact(a, b):
         return _simplest(kind, a, b, shortest=0)
     # In the usual case no input is empty.
     return usually(_simplest(kind, exactly(a), exactly(b), shortest=1))
 
 
-def _simplest(kind: Literal["min", "max"], a: Dim, b: Dim, shortest: int) -> Dim:
+def _simplest(kind: Kind, a: Dim, b: Dim, shortest: int) -> Dim:
     if _wins(kind, a, b, shortest):
         return a
     if _wins(kind, b, a, shortest):
@@ -79,15 +84,20 @@ def _simplest(kind: Literal["min", "max"], a: Dim, b: Dim, shortest: int) -> Dim
         return UNKNOWN
     # What both have in common stands outside, so that max(n-5,0) and max(5-n,0) share the atom max(n,5).
     gains, losses = sides(gap)
-    first, second = sorted((gains, losses), key=lambda side: (isinstance(side, int), spelt(side)))
+    first, second = sorted((gains, losses), key=_numbers_last)
+    shared = a - gains
     assert isinstance(first, Symbol) and second is not UNKNOWN
     inner = first.atom
     if isinstance(inner, Extreme) and inner.kind == kind and _wins(kind, second, inner.second, shortest):
-        return a - gains + _simplest(kind, inner.first, second, shortest)
-    return a - gains + polynomial({(Extreme(kind, first, second),): 1})
+        return shared + _simplest(kind, inner.first, second, shortest)
+    return shared + polynomial({(Extreme(kind, first, second),): 1})
 
 
-def _wins(kind: Literal["min", "max"], a: Dim, b: Dim, shortest: int) -> bool:
+def _numbers_last(size: Dim) -> tuple[bool, str]:
+    return isinstance(size, int), spelt(size)
+
+
+def _wins(kind: Kind, a: Dim, b: Dim, shortest: int) -> bool:
     lead = a - b if kind == "max" else b - a
     return lead is not UNKNOWN and _lowest(lead, shortest, _EFFORT) >= 0
 
@@ -100,7 +110,8 @@ def _lowest(size: Formula, shortest: int, effort: int) -> int:
     # Terms can only make up for each other if they are several.
     if effort == 0 or sum(map(bool, size.terms)) < 2:
         return each_alone
-    together = _lowest_without(max(size.atoms, key=lambda atom: atom.order), size, shortest, effort - 1)
+    heaviest = max(size.atoms, key=lambda atom: atom.order)
+    together = _lowest_without(heaviest, size, shortest, effort - 1)
     return each_alone if together is None else max(each_alone, together)
 
 
@@ -116,7 +127,9 @@ def _atom_bounds(atom: Atom, shortest: int) -> tuple[int, int]:
     match atom:
         case Quotient(dividend, divisor):
             low, high = bounds(dividend, shortest)
-            return (low // divisor, high // divisor) if isinstance(divisor, int) else (min(low, 0), max(high, 0))
+            if isinstance(divisor, int):
+                return low // divisor, high // divisor
+            return min(low, 0), max(high, 0)
         case Extreme(kind, first, second):
             pick = min if kind == "min" else max
             lows, highs = zip(bounds(first, shortest), bounds(second, shortest), strict=True)
@@ -136,14 +149,15 @@ def _lowest_without(atom: Atom, size: Symbol, shortest: int, effort: int) -> int
         simpler = factor * stand_in + rest * scale
         return -math.inf if simpler is UNKNOWN else _lowest(simpler, shortest, effort)
 
+    scale = 1
     match atom:
         case Named():
-            bound, scale = lowest_with(shortest if rises else LONGEST_AXIS), 1
+            bound = lowest_with(shortest if rises else LONGEST_AXIS)
         case Quotient(dividend, int(scale)):
             bound = lowest_with(dividend - (scale - 1) if rises else dividend, scale)
         case Extreme(kind, first, second):
             pick = max if rises == (kind == "max") else min
-            bound, scale = pick(lowest_with(first), lowest_with(second)), 1
+            bound = pick(lowest_with(first), lowest_with(second))
         case _:
             return None
     return ceil_div(bound, scale) if isinstance(bound, int) else None

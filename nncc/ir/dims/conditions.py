@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeGuard
 
 from nncc.ir.dims.bounds import bounds, sides
-from nncc.ir.dims.formulas import UNKNOWN, Dim, Naming, Sizes, Symbol, Unknown, is_exact, spelt, value_at
+from nncc.ir.dims.formulas import UNKNOWN, Dim, Naming, Sizes, Symbol, Unknown, common_factor, is_exact, spelt, value_at
 from nncc.ir.spelling import spelt_word
 
 
@@ -60,7 +59,10 @@ class Junction:
         return _joined([part.given(shortest) for part in self.parts], needs_all=self.needs_all)
 
     def spelt(self, naming: Naming) -> str:
-        texts = (f"({part.spelt(naming)})" if isinstance(part, Junction) else part.spelt(naming) for part in self.parts)
+        texts = []
+        for part in self.parts:
+            text = part.spelt(naming)
+            texts.append(f"({text})" if isinstance(part, Junction) else text)
         return (" and " if self.needs_all else " or ").join(texts)
 
 
@@ -127,33 +129,36 @@ def _joined(conditions: list[Condition], *, needs_all: bool) -> Condition:
             parts[condition] = None
     if len(parts) < 2:
         return next(iter(parts), needs_all)
-    return Junction(tuple(sorted(parts, key=lambda part: part.spelt(spelt_word))), needs_all)
+    ordered = sorted(parts, key=lambda part: part.spelt(spelt_word))
+    return Junction(tuple(ordered), needs_all)
 
 
 def _is_zero(gap: Dim) -> Condition:
     if not isinstance(gap, Symbol):
         return UNKNOWN if gap is UNKNOWN else gap == 0
-    common = _common_factor(gap)
+    common = common_factor(gap.terms)
     if gap.terms.get((), 0) % common:
         return False
     is_led_by_minus = next(iter(gap.terms.values())) < 0
     reduced = (-gap if is_led_by_minus else gap) // common
     assert isinstance(reduced, Symbol)
     # A batch size is a factor of every count of elements, but has no part in whether two counts agree.
-    for atom in reduced.atoms if reduced.atom is None else ():
-        if all(atom in monomial for monomial in reduced.terms):
-            factor = Symbol({(atom,): 1})
-            return any_of(_is_zero(reduced // factor), _is_zero(factor))
+    factor = _factor_of_each_term(reduced)
+    if factor is not None and factor != reduced:
+        return any_of(_is_zero(reduced // factor), _is_zero(factor))
     return Comparison(reduced, is_equality=True).given(0)
+
+
+def _factor_of_each_term(size: Symbol) -> Symbol | None:
+    for atom in size.atoms:
+        if all(atom in monomial for monomial in size.terms):
+            return Symbol({(atom,): 1})
+    return None
 
 
 def _is_not_negative(gap: Dim) -> Condition:
     if not isinstance(gap, Symbol):
         return UNKNOWN if gap is UNKNOWN else gap >= 0
-    reduced = gap // _common_factor(gap)
+    reduced = gap // common_factor(gap.terms)
     assert isinstance(reduced, Symbol)
     return Comparison(reduced, is_equality=False).given(0)
-
-
-def _common_factor(gap: Symbol) -> int:
-    return math.gcd(*(coefficient for monomial, coefficient in gap.terms.items() if monomial))

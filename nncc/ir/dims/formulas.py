@@ -15,6 +15,7 @@ from nncc.ir.spelling import spelt_word
 HEAVIEST = 120
 """The most parts of a formula. A larger one is unknown, so that no node costs more than a bounded time."""
 
+Kind: TypeAlias = Literal["min", "max"]
 Naming: TypeAlias = Callable[[str], str]
 Sizes: TypeAlias = Mapping[str, Any]
 """A number for each name, or an array of numbers to work out many cases at once."""
@@ -85,6 +86,7 @@ class Quotient(Atom):
 
     def at(self, sizes: Sizes) -> Any:
         divisor = value_at(self.divisor, sizes)
+        # Among many cases, one that a guard has ruled out must not stop the others.
         return value_at(self.dividend, sizes) // (divisor + (divisor == 0))
 
     def spelt(self, naming: Naming) -> str:
@@ -93,7 +95,7 @@ class Quotient(Atom):
 
 @dataclass(frozen=True)
 class Extreme(Atom):
-    kind: Literal["min", "max"]
+    kind: Kind
     first: Formula
     second: Formula
 
@@ -104,7 +106,7 @@ class Extreme(Atom):
     def at(self, sizes: Sizes) -> Any:
         first, second = value_at(self.first, sizes), value_at(self.second, sizes)
         second_wins = second < first if self.kind == "min" else second > first
-        return first + (second - first) * second_wins
+        return first + (second - first) * second_wins  # the same for numbers and arrays
 
     def spelt(self, naming: Naming) -> str:
         return f"{self.kind}({spelt(self.first, naming)},{spelt(self.second, naming)})"
@@ -206,11 +208,17 @@ def terms_of(size: Formula) -> Terms:
 
 def polynomial(terms: Terms, *, is_exact: bool = True) -> Dim:
     """The normal form: no term is 0, the highest comes first, and an exact constant is a plain number."""
-    kept = {monomial: terms[monomial] for monomial in sorted(terms, key=_monomial_order) if terms[monomial]}
+    ordered = sorted(terms, key=_monomial_order)
+    kept = {monomial: terms[monomial] for monomial in ordered if terms[monomial]}
     if is_exact and not any(kept):
         return kept.get((), 0)
     formula = Symbol(kept, is_exact)
     return formula if _weight(formula) <= HEAVIEST else UNKNOWN
+
+
+def common_factor(terms: Terms) -> int:
+    """What divides the coefficients of all terms but the constant."""
+    return math.gcd(*(coefficient for monomial, coefficient in terms.items() if monomial))
 
 
 def is_exact(*sizes: Dim) -> bool:
@@ -257,7 +265,9 @@ def spelt(size: Dim, naming: Naming = spelt_word) -> str:
     text = "".join(_spelt_term(monomial, coefficient, naming) for monomial, coefficient in terms)
     # A minus sign in front would bind more tightly than a division after it.
     is_ambiguous = text.startswith("-") and "//" in text
-    return f"0{text}" if is_ambiguous else text.removeprefix("+") or "0"
+    if is_ambiguous or not text:
+        return f"0{text}"
+    return text.removeprefix("+")
 
 
 def _spelt_term(monomial: Monomial, coefficient: int, naming: Naming) -> str:
@@ -276,8 +286,9 @@ def _as_operand(size: Formula, naming: Naming) -> str:
 
 def _weight(size: Formula) -> int:
     """Long numbers count too, or repeated squaring would have no bound."""
-    numbers = sum(1 + coefficient.bit_length() // 64 for coefficient in terms_of(size).values())
-    return numbers + sum(atom.weight for monomial in terms_of(size) for atom in monomial)
+    terms = terms_of(size)
+    numbers = sum(1 + coefficient.bit_length() // 64 for coefficient in terms.values())
+    return numbers + sum(atom.weight for monomial in terms for atom in monomial)
 
 
 def _monomial_order(monomial: Monomial) -> tuple[int, list[tuple[int, str]]]:
@@ -322,7 +333,7 @@ def _quotient(dividend: Formula, divisor: Formula) -> Dim:
 def _over_number(dividend: Terms, divisor: int) -> Dim:
     """What the divisor divides stands outside the quotient, and a quotient of a quotient is one quotient."""
     whole = polynomial({monomial: coefficient // divisor for monomial, coefficient in dividend.items()})
-    common = math.gcd(divisor, *(coefficient for monomial, coefficient in dividend.items() if monomial))
+    common = math.gcd(divisor, common_factor(dividend))
     rest = polynomial({monomial: coefficient % divisor // common for monomial, coefficient in dividend.items()})
     if not isinstance(rest, Symbol):
         return whole if isinstance(rest, int) else UNKNOWN
@@ -338,7 +349,9 @@ def _over_number(dividend: Terms, divisor: int) -> Dim:
 def _over_formula(dividend: Formula, divisor: Symbol) -> Dim:
     content = math.gcd(*divisor.terms.values())
     whole = _exact_quotient(dividend, _over_number(divisor.terms, content))
-    return polynomial({(Quotient(dividend, divisor),): 1}) if whole is UNKNOWN else whole // content
+    if whole is UNKNOWN:
+        return polynomial({(Quotient(dividend, divisor),): 1})
+    return whole // content
 
 
 def _exact_quotient(dividend: Dim, divisor: Dim) -> Dim:
@@ -352,5 +365,6 @@ def _exact_quotient(dividend: Dim, divisor: Dim) -> Dim:
             return UNKNOWN
         left = Counter(monomial) - Counter(leading)
         step = polynomial({_monomial(left.elements()): coefficient // factor})
-        whole, dividend = whole + step, dividend - step * divisor
+        whole += step
+        dividend -= step * divisor
     return whole if dividend == 0 else UNKNOWN

@@ -21,20 +21,28 @@ def differ(a: Dim, b: Dim) -> bool:
 
 
 def shapes_differ(a: Shape | None, b: Shape | None) -> bool:
-    return a is not None and b is not None and (len(a) != len(b) or any(map(differ, a, b)))
+    if a is None or b is None:
+        return False
+    return len(a) != len(b) or any(map(differ, a, b))
 
 
 def has_fixed_sizes(array_shape: tuple[int, ...], shape: Shape | None) -> bool:
     """Whether an array has the rank and the fixed sizes of a shape. Quick enough to ask at every run."""
     if shape is None:
         return True
-    pairs = zip(array_shape, shape, strict=False)
-    return len(array_shape) == len(shape) and all(size == fixed for size, fixed in pairs if isinstance(fixed, int))
+    if len(array_shape) != len(shape):
+        return False
+    pairs = zip(array_shape, shape, strict=True)
+    return all(size == fixed for size, fixed in pairs if isinstance(fixed, int))
 
 
 def sharper(a: Dim, b: Dim) -> Dim:
     """The more informative of two descriptions of one size."""
-    return max(a, b, key=lambda size: (isinstance(size, int), is_exact(size), size is not UNKNOWN))
+    return max(a, b, key=_sharpness)
+
+
+def _sharpness(size: Dim) -> tuple[bool, ...]:
+    return isinstance(size, int), is_exact(size), size is not UNKNOWN
 
 
 def either_size(a: Dim, b: Dim) -> Dim:

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 from nncc.errors import ShapeError
 from nncc.ir.dims import UNKNOWN
 from nncc.ir.op import Op
-from nncc.ir.types import BOOL, INT64, OptionalType, SequenceType, TensorType, Type, either, normalize_axis
+from nncc.ir.types import (
+    BOOL,
+    INT64,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    either,
+    normalize_axis,
+    replace_axis,
+)
 
 
 class _ContainerOp(Op, family=True):
@@ -67,8 +77,9 @@ class SequenceJoin(_ContainerOp):
         if element.shape is None:
             return element
         axis = normalize_axis(self.axis, len(element.shape) + self.stack)
-        after = axis if self.stack else axis + 1
-        return element.with_shape((*element.shape[:axis], UNKNOWN, *element.shape[after:]))
+        if self.stack:
+            return element.with_shape((*element.shape[:axis], UNKNOWN, *element.shape[axis:]))
+        return element.with_shape(replace_axis(element.shape, axis, UNKNOWN))
 
 
 @dataclass(frozen=True)
@@ -83,9 +94,8 @@ class SequenceSplit(_ContainerOp):
             _tensor(lengths).require("i", "the lengths")
         if x.shape is None:
             return SequenceType(x.with_shape(None))
-        axis = normalize_axis(self.axis, len(x.shape))
         piece = () if lengths is None else (UNKNOWN,)
-        return SequenceType(x.with_shape((*x.shape[:axis], *piece, *x.shape[axis + 1 :])))
+        return SequenceType(x.with_shape(replace_axis(x.shape, self.axis, *piece)))
 
 
 @dataclass(frozen=True)

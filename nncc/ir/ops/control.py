@@ -53,21 +53,23 @@ class If(Control):
     size_operands = (0,)
 
     def infer(self, condition: Type, *captured: Type) -> tuple[Type, ...]:
-        flag = _scalar(condition, "b", "the condition").single
-        then, otherwise = _results(self.then, captured), _results(self.otherwise, captured)
+        flag = _flag(condition)
+        then = _results(self.then, captured)
+        otherwise = _results(self.otherwise, captured)
         if len(then) != len(otherwise):
             raise ShapeError(f"one branch gives {len(then)} results and the other {len(otherwise)}")
-        merged = [either(a, b, functools.partial(chosen, flag)) for a, b in zip(then, otherwise, strict=True)]
+        merge = functools.partial(either, merge=functools.partial(chosen, flag))
+        merged = tuple(map(merge, then, otherwise))
         takes_then = guards.assume(at_least(flag, 1))
         if takes_then is not None:
             return tuple(then if takes_then else otherwise)
         if _failure(self.then) or _failure(self.otherwise):
             # Known contents would be folded, and the failure with them.
             return tuple(map(without_contents, otherwise if _failure(self.then) else then))
-        return tuple(merged)
+        return merged
 
     def typed_for(self, retype: Retype, condition: Type, *captured: Type) -> If:
-        takes_then = guards.assume(at_least(_scalar(condition, "b", "the condition").single, 1))
+        takes_then = guards.assume(at_least(_flag(condition), 1))
         then, then_needs = _typed_if_reached(self.then, lambda: retype(self.then, captured), captured)
         otherwise, other_needs = _typed_if_reached(self.otherwise, lambda: retype(self.otherwise, captured), captured)
         if takes_then is None:
@@ -91,14 +93,16 @@ class Loop(Control):
     carried: int
 
     def infer(self, trips: Type, condition: Type, *operands: Type) -> tuple[Type, ...]:
-        again, *results = _results(self.body, (*self._counters(trips, condition, operands), *operands))
+        counters = self._counters(trips, condition, operands)
+        again, *results = _results(self.body, [*counters, *operands])
         _scalar(again, "b", "the body's condition")
         later = operands if _failure(self.body) else results
         carried = list(map(after_any_trip, operands, later[: self.carried]))
         for declared, type in zip(self.body.inputs[2:], carried, strict=False):
             _check_operand(declared.type, type)
         count = self.trip_count(trips, condition)
-        return (*carried, *(_stacked(type, count) for type in results[self.carried :]))
+        stacked = [_stacked(type, count) for type in results[self.carried :]]
+        return (*carried, *stacked)
 
     def typed_for(self, retype: Retype, trips: Type, condition: Type, *operands: Type) -> Loop:
         counters = self._counters(trips, condition, operands)
@@ -106,7 +110,7 @@ class Loop(Control):
 
         def attempt(states: Sequence[Type]) -> tuple[Graph, list[Type]]:
             body = retype(self.body, [*counters, *states, *captured])
-            return body, [value.type for value in body.outputs[1 : 1 + self.carried]]
+            return body, _output_types(body)[1 : 1 + self.carried]
 
         inputs = [*counters, *map(without_contents, first), *captured]
         body, needs = _typed_if_reached(self.body, lambda: settled(first, attempt), inputs)
@@ -114,8 +118,9 @@ class Loop(Control):
         for need in needs:
             guards.require(any_of(never_runs, need), lambda: _failure(body))
         # If it may be skipped, whether the body fits is a case of its own.
-        if never_runs is not False and not _failure(body) and guards.assume(all_of(*needs)) is False:
-            body = failing("the body does not fit its operands", body.inputs, [value.type for value in body.outputs])
+        is_in_doubt = never_runs is not False and not _failure(body)
+        if is_in_doubt and guards.assume(all_of(*needs)) is False:
+            body = failing("the body does not fit its operands", body.inputs, _output_types(body))
         return Loop(body, self.carried)
 
     def trip_count(self, trips: Type, condition: Type) -> Dim:
@@ -131,7 +136,7 @@ class Loop(Control):
     def _counters(self, trips: Type, condition: Type, operands: Sequence[Type]) -> list[Type]:
         """The types of the body's first two inputs."""
         count = _scalar(trips, "i", "the trip count")
-        _scalar(condition, "b", "the condition")
+        _flag(condition)
         if not 0 <= self.carried <= min(len(operands), len(self.body.outputs) - 1):
             raise ShapeError(f"the body does not carry {self.carried} values")
         return [count.with_shape(()), TensorType(BOOL, ())]
@@ -152,11 +157,15 @@ class Fail(Op):
 
 def failing(message: str, inputs: Sequence[Value], results: Sequence[Type]) -> Graph:
     """A subgraph that raises when it is run. It holds only for the sizes that did not fit, so it is pinned."""
-    types = tuple(with_sizes(type, lambda size: size if isinstance(size, int) else UNKNOWN) for type in results)
+    types = tuple(with_sizes(type, _if_fixed) for type in results)
     node = Node(Fail(message, types), (), ())
     names = Names(value.name for value in inputs)
     node.outputs = tuple(Value(names.numbered("failed"), type, node) for type in types)
     return Graph(tuple(inputs), (node,), node.outputs, pinned=True)
+
+
+def _if_fixed(size: Dim) -> Dim:
+    return size if isinstance(size, int) else UNKNOWN
 
 
 def _failure(graph: Graph) -> str:
@@ -175,15 +184,17 @@ def _typed_if_reached(old: Graph, make: Callable[[], Graph], inputs: Sequence[Ty
             graph = make()
         except ShapeError as error:
             values = [Value(value.name, type) for value, type in zip(old.inputs, inputs, strict=True)]
-            graph = failing(str(error), values, [value.type for value in old.outputs])
+            graph = failing(str(error), values, _output_types(old))
     return graph, [False] if _failure(graph) else needs
 
 
 def _needs_of_either(first: list[Condition], second: list[Condition]) -> list[Condition]:
     """What both branches need, and then the rest of what one or the other does."""
     shared = set(first) & set(second)
-    rests = (all_of(*(need for need in needs if need not in shared)) for needs in (first, second))
-    return [*(need for need in first if need in shared), any_of(*rests)]
+    common = [need for need in first if need in shared]
+    first_rest = [need for need in first if need not in shared]
+    second_rest = [need for need in second if need not in shared]
+    return [*common, any_of(all_of(*first_rest), all_of(*second_rest))]
 
 
 def _scalar(operand: Type, kind: str, role: str) -> TensorType:
@@ -191,10 +202,13 @@ def _scalar(operand: Type, kind: str, role: str) -> TensorType:
         raise ShapeError(f"{role} must be a tensor")
     operand.require(kind, role)
     shape = operand.shape or ()
-    guards.require_equal(
-        shape, (1,) * len(shape), lambda: f"{role} must be a single value, but its shape is {describe(shape)}"
-    )
+    ones = (1,) * len(shape)
+    guards.require_equal(shape, ones, lambda: f"{role} must be a single value, but its shape is {describe(shape)}")
     return operand
+
+
+def _flag(condition: Type) -> Dim:
+    return _single(_scalar(condition, "b", "the condition"))
 
 
 def _single(operand: Type) -> Dim:
@@ -206,6 +220,10 @@ def _results(graph: Graph, operands: Sequence[Type]) -> list[Type]:
     _check_count(graph, operands)
     for declared, given in zip(graph.inputs, operands, strict=True):
         _check_operand(declared.type, given)
+    return _output_types(graph)
+
+
+def _output_types(graph: Graph) -> list[Type]:
     return [value.type for value in graph.outputs]
 
 
@@ -222,9 +240,10 @@ def _check_operand(declared: Type, given: Type) -> None:
 def _stacked(type: Type, count: Dim) -> TensorType:
     if not isinstance(type, TensorType):
         raise ShapeError("only tensors can be stacked over the trips of a loop")
-    # Without a trip, the body may not fit its operands, and then its formulas mean nothing.
-    is_sure = guards.are_recorded() or at_least(count, 1) is True
     if type.shape is None:
         return type.with_shape(None)
-    sizes = (size if is_sure or isinstance(size, int) else usually(size) for size in type.shape)
+    sizes = type.shape
+    # Without a trip, the body may not fit its operands, and then its formulas mean nothing.
+    if not guards.are_recorded() and at_least(count, 1) is not True:
+        sizes = tuple(size if isinstance(size, int) else usually(size) for size in sizes)
     return type.with_shape((count, *sizes))

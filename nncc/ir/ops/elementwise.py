@@ -44,8 +44,10 @@ class Unary(Elementwise, enum.Enum):
     def infer(self, x: TensorType) -> TensorType:
         if self is Unary.NOT:
             x.require("bi")
+        elif self in (Unary.ABS, Unary.NEG, Unary.SIGN, Unary.RELU):
+            x.require("fi")
         else:
-            x.require("fi" if self in (Unary.ABS, Unary.NEG, Unary.SIGN, Unary.RELU) else "f")
+            x.require("f")
         return x.with_shape(x.shape)
 
 
@@ -67,7 +69,8 @@ class Binary(Elementwise, enum.Enum):
     SHIFT_RIGHT = "shift_right"
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        dtype, shape = common_dtype(a, b), broadcast_shapes(a.shape, b.shape)
+        dtype = common_dtype(a, b)
+        shape = broadcast_shapes(a.shape, b.shape)
         if self in (Binary.AND, Binary.OR, Binary.XOR):
             a.require("bi")
         else:
@@ -91,7 +94,8 @@ class Select(Elementwise):
 
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
         condition.require("b", "the condition")
-        return TensorType(common_dtype(a, b), broadcast_shapes(condition.shape, a.shape, b.shape))
+        dtype = common_dtype(a, b)
+        return TensorType(dtype, broadcast_shapes(condition.shape, a.shape, b.shape))
 
 
 @dataclass(frozen=True)

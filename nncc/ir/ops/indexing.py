@@ -9,7 +9,7 @@ from nncc.ir.dims import UNKNOWN, Dim, at_most, ceil_div, describe, equal, most,
 from nncc.ir.guards import require, require_equal
 from nncc.ir.op import Op
 from nncc.ir.ratios import whole_number
-from nncc.ir.types import INT64, TensorType, common_dtype, normalize_axis
+from nncc.ir.types import INT64, TensorType, common_dtype, normalize_axis, replace_axis
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,7 @@ class Gather(Op):
         indices.require("i", "the indices")
         if x.shape is None or indices.shape is None:
             return x.with_shape(None)
-        axis = normalize_axis(self.axis, len(x.shape))
-        return x.with_shape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+        return x.with_shape(replace_axis(x.shape, self.axis, *indices.shape))
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class GatherNd(Op):
             return x.with_shape(None)
         if not 0 < depth <= len(x.shape) - shared:
             raise ShapeError(f"positions of {depth} numbers do not fit an input of shape {describe(x.shape)}")
-        return x.with_shape((*indices.shape[:-1], *x.shape[shared + depth :]))
+        return x.with_shape(indices.shape[:-1] + x.shape[shared + depth :])
 
 
 class Update(enum.Enum):
@@ -106,13 +105,11 @@ class Range(Op):
         start.require("fi")
         for bound in (start, end, step):
             _require_single(bound)
-        first, last, stride = start.single, end.single, step.single
-        if not all(isinstance(number, int | float) for number in (first, last, stride)):
-            return TensorType(dtype, (_free_count(whole_number(first), whole_number(last), whole_number(stride)),))
-        if stride == 0 or not math.isfinite((last - first) / stride):
-            raise ShapeError(f"the range from {first} to {last} in steps of {stride} has no end")
-        count = -((first - last) // stride) if isinstance(stride, int) else math.ceil((last - first) / stride)
-        return TensorType(dtype, (max(count, 0),))
+        bounds = start.single, end.single, step.single
+        if all(isinstance(number, int | float) for number in bounds):
+            return TensorType(dtype, (_fixed_count(*bounds),))
+        count = _free_count(*map(whole_number, bounds))
+        return TensorType(dtype, (count,))
 
 
 @dataclass(frozen=True)
@@ -131,6 +128,14 @@ def check_index(index: int, size: int) -> None:
 def _require_single(bound: TensorType) -> None:
     count = UNKNOWN if bound.shape is None else product(bound.shape)
     require(equal(count, 1), lambda: f"a range's bounds are single numbers, but one has shape {describe(bound.shape)}")
+
+
+def _fixed_count(first: float, last: float, stride: float) -> int:
+    if stride == 0 or not math.isfinite((last - first) / stride):
+        raise ShapeError(f"the range from {first} to {last} in steps of {stride} has no end")
+    # Large integers would be rounded by a true division.
+    steps = -((first - last) // stride) if isinstance(stride, int) else (last - first) / stride
+    return max(math.ceil(steps), 0)
 
 
 def _free_count(first: Dim, last: Dim, stride: Dim) -> Dim:

@@ -69,14 +69,12 @@ class Slice(Op):
         listed = axes.numbers("the axes")
         if x.shape is None or listed is None:
             return x.with_rank(x.rank)
-        bounds = zip(
-            _one_per_axis(starts, listed, "starts"),
-            _one_per_axis(ends, listed, "ends"),
-            (1,) * len(listed) if steps is None else _one_per_axis(steps, listed, "steps"),
-            strict=True,
-        )
+        firsts = _one_per_axis(starts, listed, "starts")
+        lasts = _one_per_axis(ends, listed, "ends")
+        strides = (1,) * len(listed) if steps is None else _one_per_axis(steps, listed, "steps")
         shape = list(x.shape)
-        for axis, (start, end, step) in zip(normalize_axes(listed, len(shape)), bounds, strict=True):
+        sliced = normalize_axes(listed, len(shape))
+        for axis, start, end, step in zip(sliced, firsts, lasts, strides, strict=True):
             if step == 0:
                 raise ShapeError(f"the step on axis {axis} is 0")
             shape[axis] = slice_length(shape[axis], start, end, step)
@@ -86,9 +84,10 @@ class Slice(Op):
     def spans(node: Node) -> list[range]:
         """The indices that a Slice takes on every axis, where its input's sizes and its bounds are known."""
         sizes = node.inputs[0].tensor.sizes
-        axes, starts, ends, *steps = (value.integers for value in node.inputs[1:])
+        axes, starts, ends, *given_steps = (value.integers for value in node.inputs[1:])
+        steps = given_steps[0] if given_steps else [1] * len(axes)
         spans = [range(size) for size in sizes]
-        for axis, start, end, step in zip(axes, starts, ends, steps[0] if steps else [1] * len(axes), strict=True):
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
             spans[axis] = slice_indices(sizes[axis], start, end, step)
         return spans
 
@@ -118,8 +117,10 @@ class Pad(Op):
         if x.shape is None or listed is None:
             return x.with_rank(x.rank)
         shape = list(x.shape)
-        amounts = zip(_one_per_axis(before, listed, "pads"), _one_per_axis(after, listed, "pads"), strict=True)
-        for axis, (first, last) in zip(normalize_axes(listed, len(shape)), amounts, strict=True):
+        firsts = _one_per_axis(before, listed, "pads")
+        lasts = _one_per_axis(after, listed, "pads")
+        padded = normalize_axes(listed, len(shape))
+        for axis, first, last in zip(padded, firsts, lasts, strict=True):
             self._check(axis, shape[axis], first, last)
             shape[axis] += first + last
         return x.with_shape(shape)
@@ -131,15 +132,14 @@ class Pad(Op):
         if x.shape is None or any(value.data is None for value in lists):
             return None
         amounts = [(0, 0)] * len(x.shape)
-        for axis, before, after in zip(*(value.integers for value in lists), strict=True):
+        axes, befores, afters = (value.integers for value in lists)
+        for axis, before, after in zip(axes, befores, afters, strict=True):
             amounts[axis] = before, after
         return amounts
 
     def _check(self, axis: int, size: Dim, before: Dim, after: Dim) -> None:
-        require(
-            at_least(size + before + after, 0),
-            lambda: f"pads ({before}, {after}) crop more than the {size} cells of axis {axis}",
-        )
+        padded = size + before + after
+        require(at_least(padded, 0), lambda: f"pads ({before}, {after}) crop more than the {size} cells of axis {axis}")
         if self.mode is PadMode.CONSTANT:
             return
         left = most(size + least(before, 0) + least(after, 0), 0)

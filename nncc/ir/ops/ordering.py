@@ -6,7 +6,7 @@ from nncc.errors import ShapeError
 from nncc.ir.dims import UNKNOWN, at_least, at_most, describe
 from nncc.ir.guards import require, require_equal
 from nncc.ir.op import Op
-from nncc.ir.types import INT64, TensorType, normalize_axis
+from nncc.ir.types import INT64, TensorType, normalize_axis, replace_axis
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,15 @@ class TopK(Op):
         if x.shape is None:
             return x.with_shape(None), TensorType(INT64, None)
         axis = normalize_axis(self.axis, len(x.shape))
-        size, count = x.shape[axis], entries[0]
+        size = x.shape[axis]
+        count = entries[0]
 
         def problem() -> str:
             return f"cannot take the top {describe(entries)} of the {size} elements on axis {axis}"
 
         require(len(entries) == 1 and at_least(count, 0), problem)
         require(at_most(count, size), problem)
-        shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+        shape = replace_axis(x.shape, axis, count)
         return x.with_shape(shape), TensorType(INT64, shape)
 
 
@@ -47,11 +48,9 @@ class ArgMax(Op):
         if x.shape is None:
             return TensorType(INT64, None)
         axis = normalize_axis(self.axis, len(x.shape))
-        require(
-            at_least(x.shape[axis], 1),
-            lambda: f"axis {axis} of {describe(x.shape)} is empty, so none of its elements is the best",
-        )
-        return TensorType(INT64, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+        has_cells = at_least(x.shape[axis], 1)
+        require(has_cells, lambda: f"axis {axis} of {describe(x.shape)} is empty, so none of its elements is the best")
+        return TensorType(INT64, replace_axis(x.shape, axis, 1))
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class Unique(Op):
         if x.shape is None:
             return x.with_shape(None), counted, counted, counted
         axis = normalize_axis(self.axis, len(x.shape))
-        distinct = x.with_shape((*x.shape[:axis], UNKNOWN, *x.shape[axis + 1 :]))
+        distinct = x.with_shape(replace_axis(x.shape, axis, UNKNOWN))
         return distinct, counted, TensorType(INT64, (x.shape[axis],)), counted
 
 
@@ -108,9 +107,9 @@ class NonMaxSuppression(Op):
             limit.shape_of_rank(0, "each threshold")
         samples, count, corners = boxes.shape_of_rank(3, "the boxes")
         scored_samples, _, scored = scores.shape_of_rank(3, "the scores")
-        require_equal(
-            (samples, count, corners),
-            (scored_samples, scored, 4),
-            lambda: f"the boxes {describe(boxes.shape)} do not fit the scores {describe(scores.shape)}",
-        )
+
+        def problem() -> str:
+            return f"the boxes {describe(boxes.shape)} do not fit the scores {describe(scores.shape)}"
+
+        require_equal((samples, count, corners), (scored_samples, scored, 4), problem)
         return TensorType(INT64, (UNKNOWN, 3))

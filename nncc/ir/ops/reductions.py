@@ -51,9 +51,14 @@ class MatMul(Op):
         a.require("fi")
         if a.shape is None or b.shape is None:
             return TensorType(dtype, None)
+
+        def problem() -> str:
+            return f"cannot multiply matrices of shapes {describe(a.shape)} and {describe(b.shape)}"
+
+        require(bool(a.shape and b.shape), problem)
         is_vector = len(b.shape) == 1
-        fits = bool(a.shape and b.shape) and equal(a.shape[-1], b.shape[0 if is_vector else -2])
-        require(fits, lambda: f"cannot multiply matrices of shapes {describe(a.shape)} and {describe(b.shape)}")
+        depth = b.shape[0 if is_vector else -2]
+        require(equal(a.shape[-1], depth), problem)
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2]) or ()
         rows = a.shape[-2:-1]
         columns = () if is_vector else b.shape[-1:]
@@ -84,7 +89,8 @@ class BatchNorm(Op):
         self, x: TensorType, gain: TensorType, shift: TensorType, mean: TensorType, variance: TensorType
     ) -> TensorType:
         channels = _channels(x)
-        for role, parameter in {"gain": gain, "shift": shift, "mean": mean, "variance": variance}.items():
+        parameters = {"gain": gain, "shift": shift, "mean": mean, "variance": variance}
+        for role, parameter in parameters.items():
             _require_one_per_channel(role, parameter, channels)
         return TensorType(common_dtype(x, gain, shift, mean, variance), x.shape)
 

@@ -2,11 +2,12 @@
 
 import enum
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nncc.errors import ShapeError
 from nncc.ir.dims import UNKNOWN, Dim, Shape, any_of, at_least, describe, equal, is_static
-from nncc.ir.guards import require, require_equal
+from nncc.ir.guards import require
 from nncc.ir.op import Op
 from nncc.ir.ratios import scaled_size
 from nncc.ir.types import TensorType, kind_of, normalize_axes
@@ -76,16 +77,19 @@ class Resize(Op):
         resized = dict(zip(axes, new_sizes, strict=True))
         return x.with_shape(resized.get(axis, size) for axis, size in enumerate(x.shape))
 
-    def geometry(self, sizes: list[Dim], target: TensorType) -> tuple[Shape, tuple[float, ...]]:
+    def geometry(self, sizes: Sequence[Dim], target: TensorType) -> tuple[Shape, tuple[float, ...]]:
         """The new sizes of the listed axes and, if all sizes are known, their scales."""
-        asked, old = target.contents, tuple(sizes)
+        asked = target.contents
+        old = tuple(sizes)
         if asked is None:
             return (UNKNOWN,) * len(old), ()
         if kind_of(target.dtype) == "f":
             if not all(0 < scale < math.inf for scale in asked if isinstance(scale, float)):
                 raise ShapeError(f"the scales {list(asked)} must be above 0")
             return tuple(map(scaled_size, old, asked)), asked
+        return self._geometry_for_sizes(old, asked)
 
+    def _geometry_for_sizes(self, old: Shape, asked: Shape) -> tuple[Shape, tuple[float, ...]]:
         def problem() -> str:
             return f"cannot resize {describe(old)} to {describe(asked)}"
 
@@ -93,19 +97,19 @@ class Resize(Op):
             require(at_least(new, 0), problem)
             require(any_of(at_least(size, 1), equal(new, 0)), problem)
         if not is_static(old) or not is_static(asked):
-            return asked if self.aspect is Aspect.STRETCH else (UNKNOWN,) * len(old), ()
+            new_sizes = asked if self.aspect is Aspect.STRETCH else (UNKNOWN,) * len(old)
+            return new_sizes, ()
         scales = tuple(new / size if size else 1.0 for size, new in zip(old, asked, strict=True))
         if self.aspect is Aspect.STRETCH or not scales:
             return asked, scales
         scale = min(scales) if self.aspect is Aspect.NOT_LARGER else max(scales)
-        return tuple(int(size * scale + 0.5) for size in old), (scale,) * len(old)
+        rounded = tuple(int(size * scale + 0.5) for size in old)
+        return rounded, (scale,) * len(old)
 
     def _check_count(self, role: str, operand: TensorType, per_axis: int) -> None:
         (count,) = operand.shape_of_rank(1, f"the {role}")
-        require(
-            equal(count, per_axis * len(self.axes)),
-            lambda: f"{count} numbers as the {role} do not fit {len(self.axes)} axes",
-        )
+        fits = equal(count, per_axis * len(self.axes))
+        require(fits, lambda: f"{count} numbers as the {role} do not fit {len(self.axes)} axes")
 
 
 class Border(enum.Enum):
@@ -132,10 +136,11 @@ class GridSample(Op):
             return f"the grid {describe(shape)} does not fit the input {describe(x.shape)}"
 
         require(len(shape) >= 3, problem)
-        require_equal((shape[0], shape[-1]), (x.shape[0], len(shape) - 2), problem)
+        require(equal(shape[0], x.shape[0]), problem)
+        require(equal(shape[-1], len(shape) - 2), problem)
         for size in x.shape[2:]:
             require(at_least(size, 1), problem)
-        return x.with_shape((*x.shape[:2], *shape[1:-1]))
+        return x.with_shape(x.shape[:2] + shape[1:-1])
 
 
 @dataclass(frozen=True)
@@ -146,7 +151,7 @@ class RoiPool(Op):
     scale: float
 
     def infer(self, x: TensorType, regions: TensorType) -> TensorType:
-        return _pooled_regions(x, regions, 5, self.bins)
+        return _pooled_regions(x, regions, self.bins, columns=5)
 
 
 @dataclass(frozen=True)
@@ -161,21 +166,21 @@ class RoiAlign(Op):
 
     def infer(self, x: TensorType, regions: TensorType, owners: TensorType) -> TensorType:
         owners.require("i", "the batch indices")
-        result = _pooled_regions(x, regions, 4, self.bins)
+        result = _pooled_regions(x, regions, self.bins, columns=4)
         (owner_count,) = owners.shape_of_rank(1, "the batch indices")
-        require(
-            self.samples >= 0 and equal(owner_count, regions.shape_of_rank(2)[0]),
-            lambda: "each region needs one batch index, and the count of samples must not be negative",
-        )
+        region_count, _ = regions.shape_of_rank(2)
+        fits = self.samples >= 0 and equal(owner_count, region_count)
+        require(fits, lambda: "each region needs one batch index, and the count of samples must not be negative")
         return result
 
 
-def _pooled_regions(x: TensorType, regions: TensorType, columns: int, bins: tuple[int, int]) -> TensorType:
+def _pooled_regions(x: TensorType, regions: TensorType, bins: tuple[int, int], *, columns: int) -> TensorType:
     x.require("f")
     regions.require("f", "the regions")
     count, width = regions.shape_of_rank(2, "the regions")
-    require(
-        min(bins) >= 1 and equal(width, columns),
-        lambda: f"regions of {columns} numbers and at least 1x1 bins are needed, not {width} and {describe(bins)}",
-    )
+
+    def problem() -> str:
+        return f"regions of {columns} numbers and at least 1x1 bins are needed, not {width} and {describe(bins)}"
+
+    require(min(bins) >= 1 and equal(width, columns), problem)
     return x.with_shape((count, x.shape_of_rank(4)[1], *bins))

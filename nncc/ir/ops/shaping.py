@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nncc.errors import ShapeError
 from nncc.ir import dims
 from nncc.ir.dims import UNKNOWN, Dim, at_least, describe, divides, equal, is_exact, is_static, product, usually
-from nncc.ir.guards import assume, require, require_equal
+from nncc.ir.guards import assume, require
 from nncc.ir.op import Op
 from nncc.ir.types import INT64, TensorType, Type, normalize_axes
 
@@ -46,7 +46,8 @@ class Shape(Op):
     end: int | None = None
 
     def infer(self, x: TensorType) -> TensorType:
-        return TensorType(INT64, (UNKNOWN if x.shape is None else len(x.shape[self.start : self.end]),))
+        count = UNKNOWN if x.shape is None else len(x.shape[self.start : self.end])
+        return TensorType(INT64, (count,))
 
 
 @dataclass(frozen=True)
@@ -80,16 +81,10 @@ class Reshape(Reshaping):
             if axis >= len(own):
                 raise ShapeError(problem(f"the 0 on axis {axis} has no input size to copy"))
             sizes[axis] = own[axis]
-        if -1 not in sizes:
+        if -1 in sizes:
+            sizes[sizes.index(-1)] = _open_size(own, sizes, copied, misfit)
+        else:
             require(equal(product(own), product(sizes)), misfit)
-            return x.with_shape(sizes)
-        open_axis = sizes.index(-1)
-        for size in sizes[:open_axis] + sizes[open_axis + 1 :]:
-            require(at_least(size, 1), misfit)
-        # A copied size cancels, however little is known of it.
-        whole = [size for axis, size in enumerate(own) if axis not in copied]
-        parts = [size for axis, size in enumerate(sizes) if axis not in (*copied, open_axis)]
-        sizes[open_axis] = _left_over(whole, parts, misfit)
         return x.with_shape(sizes)
 
     def _meaning(self, entry: Dim, axis: int, shape: dims.Shape | None) -> Dim:
@@ -115,12 +110,16 @@ class Flatten(Reshaping):
 
     def infer(self, x: TensorType) -> TensorType:
         if x.shape is None:
-            return x.with_rank(self.start + 1 if self.start >= 0 and self.end is None else None)
+            is_rank_known = self.start >= 0 and self.end is None
+            return x.with_rank(self.start + 1 if is_rank_known else None)
         rank = len(x.shape)
         start, end, _ = slice(self.start, self.end).indices(rank)
-        if start > end or max(abs(self.start), abs(self.end or 0)) > rank:
+        furthest = max(abs(self.start), abs(self.end or 0))
+        if start > end or furthest > rank:
             raise ShapeError(f"the axes from {self.start} to {self.end} do not fit the shape {describe(x.shape)}")
-        return x.with_shape((*x.shape[:start], product(x.shape[start:end]), *x.shape[end:]))
+        shape = list(x.shape)
+        shape[start:end] = [product(shape[start:end])]
+        return x.with_shape(shape)
 
 
 @dataclass(frozen=True)
@@ -136,11 +135,12 @@ class Squeeze(Reshaping):
         if x.shape is None or listed is None:
             return x.with_shape(None)
         removed = normalize_axes(listed, len(x.shape))
-        require_equal(
-            tuple(x.shape[axis] for axis in removed),
-            (1,) * len(removed),
-            lambda: f"cannot squeeze the axes {list(listed)} of {describe(x.shape)}: not all have size 1",
-        )
+
+        def problem() -> str:
+            return f"cannot squeeze the axes {list(listed)} of {describe(x.shape)}: not all have size 1"
+
+        for axis in removed:
+            require(equal(x.shape[axis], 1), problem)
         return x.with_shape(size for axis, size in enumerate(x.shape) if axis not in removed)
 
 
@@ -167,6 +167,17 @@ def _without_ones(shape: dims.Shape) -> dims.Shape | None:
     if None in are_ones:
         return None
     return tuple(size for size, is_one in zip(shape, are_ones, strict=True) if not is_one)
+
+
+def _open_size(own: dims.Shape, sizes: list[Dim], copied: list[int], misfit: Callable[[], str]) -> Dim:
+    """What the -1 among the new sizes stands for."""
+    given = {axis: size for axis, size in enumerate(sizes) if size != -1}
+    for size in given.values():
+        require(at_least(size, 1), misfit)
+    # A copied size cancels, however little is known of it.
+    whole = [size for axis, size in enumerate(own) if axis not in copied]
+    parts = [size for axis, size in given.items() if axis not in copied]
+    return _left_over(whole, parts, misfit)
 
 
 def _left_over(whole: list[Dim], parts: list[Dim], misfit: Callable[[], str]) -> Dim:

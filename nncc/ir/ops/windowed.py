@@ -1,7 +1,6 @@
 """Ops that slide a window over a channels-first tensor: batch, channels, then any number of spatial axes."""
 
 import enum
-import operator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,7 +18,8 @@ class Windowed(Op, family=True):
     window: Window
 
     def filled(self, x: TensorType, *parameters: TensorType) -> Self:
-        return self.with_window(self.window.filled(_split(x, self.window)[2]))
+        _, _, sizes = _split(x, self.window)
+        return self.with_window(self.window.filled(sizes))
 
     def with_window(self, window: Window) -> Self:
         own: Any = self
@@ -40,7 +40,8 @@ class Conv(Windowed):
         _check_channels(channels, depth * self.groups, weights, self.groups)
         _check_bias(bias, outputs)
         x.require("fi")
-        return TensorType(common_dtype(x, weights, bias), (batch, outputs, *self.window.output_sizes(sizes)))
+        dtype = common_dtype(x, weights, bias)
+        return TensorType(dtype, (batch, outputs, *self.window.output_sizes(sizes)))
 
 
 @dataclass(frozen=True)
@@ -57,19 +58,23 @@ class ConvTranspose(Windowed):
         batch, channels, sizes = _split(x, self.window)
         inputs, group_outputs = _check_weights(weights, self.window, self.groups)
         _check_channels(channels, inputs, weights, self.groups)
-        _check_bias(bias, group_outputs * self.groups)
+        outputs = group_outputs * self.groups
+        _check_bias(bias, outputs)
         x.require("fi")
-        shape = (batch, group_outputs * self.groups, *self._geometry(sizes)[1])
-        return TensorType(common_dtype(x, weights, bias), shape)
+        _, new_sizes = self._geometry(sizes)
+        return TensorType(common_dtype(x, weights, bias), (batch, outputs, *new_sizes))
 
     def filled(self, x: TensorType, *parameters: TensorType) -> Self:
-        window, _ = self._geometry(_split(x, self.window)[2])
+        _, _, sizes = _split(x, self.window)
+        window, _ = self._geometry(sizes)
         return self.with_window(window)
 
     def _geometry(self, sizes: Shape) -> tuple[Window, Shape]:
-        window, wanted = self.window, self.output_shape
+        window = self.window
+        wanted = self.output_shape
         extra = self.output_padding or (0,) * window.rank
-        if len(extra) != window.rank or min(extra) < 0 or any(map(operator.ge, extra, window.strides)):
+        pairs = zip(extra, window.strides, strict=True)
+        if len(extra) != window.rank or not all(0 <= more < stride for more, stride in pairs):
             raise ShapeError(f"output_padding {list(extra)} must lie from 0 to below strides {list(window.strides)}")
         if wanted is not None and (len(wanted) != window.rank or min(wanted) < 1):
             raise ShapeError(f"output_shape {list(wanted)} must be {window.rank} sizes, without batch and channels")
@@ -117,15 +122,10 @@ def _pooled_shape(x: TensorType, window: Window) -> Shape:
 
 def _check_weights(weights: TensorType, window: Window, groups: int) -> tuple[Dim, Dim]:
     shape = weights.shape_of_rank(window.rank + 2, "the weights")
-    require_equal(
-        shape[2:],
-        window.kernel,
-        lambda: f"weights {describe(shape)} do not fit the kernel {describe(window.kernel)}",
-    )
-    require(
-        groups >= 1 and divides(groups, shape[0]),
-        lambda: f"group={groups} does not divide the first axis of the weights {describe(shape)}",
-    )
+    kernel = window.kernel
+    require_equal(shape[2:], kernel, lambda: f"weights {describe(shape)} do not fit the kernel {describe(kernel)}")
+    is_even = groups >= 1 and divides(groups, shape[0])
+    require(is_even, lambda: f"group={groups} does not divide the first axis of the weights {describe(shape)}")
     return shape[0], shape[1]
 
 
@@ -140,9 +140,10 @@ def _check_channels(channels: Dim, needed: Dim, weights: TensorType, groups: int
 
 
 def _check_bias(bias: TensorType | None, outputs: Dim) -> None:
-    shape = bias.shape if bias else None
-    require_equal(
-        shape,
-        (outputs,),
-        lambda: f"the bias has shape {describe(shape)}, but there are {outputs} output channels",
-    )
+    if bias is None:
+        return
+
+    def problem() -> str:
+        return f"the bias has shape {describe(bias.shape)}, but there are {outputs} output channels"
+
+    require_equal(bias.shape, (outputs,), problem)

@@ -24,6 +24,8 @@ from nncc.ir.spelling import WORD
 from nncc.ir.text.scanner import Scanner
 from nncc.ir.types import Array, TensorType, Type, contradicts, kind_of, with_usual_sizes
 
+_ELEMENT_READERS: dict[str, Callable[[str], float]] = {"f": float, "i": int, "b": ["false", "true"].index}
+
 
 def parse(text: str, fetch: Callable[[int], Array] | None = None, fold: Fold | None = None) -> Graph:
     """`fetch` gives the stored constants. One whose elements are neither printed nor stored becomes a placeholder."""
@@ -36,21 +38,31 @@ def parse(text: str, fetch: Callable[[int], Array] | None = None, fold: Fold | N
 @functools.cache
 def mnemonics() -> dict[str, Any]:
     """What each mnemonic stands for: an op's class, or the op itself if it is the member of an enum."""
-    members = {member.value: member for cls in OP_CLASSES if issubclass(cls, enum.Enum) for member in cls}
-    return members | {mnemonic_of(cls): cls for cls in OP_CLASSES if not issubclass(cls, enum.Enum)}
+    known: dict[str, Any] = {}
+    for cls in OP_CLASSES:
+        if issubclass(cls, enum.Enum):
+            known.update((member.value, member) for member in cls)
+        else:
+            known[mnemonic_of(cls)] = cls
+    return known
 
 
 @functools.cache
 def _annotations(cls: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
     own = {field.name: hints[field.name] for field in dataclasses.fields(cls)}
-    return own | _annotations(Window) if own.pop("window", None) else own
+    # A window's attributes are written in its place.
+    if own.pop("window", None):
+        own |= _annotations(Window)
+    return own
 
 
 class _GraphParser:
     def __init__(self, scanner: Scanner, fetch: Callable[[int], Array] | None, fold: Fold | None, depth: int) -> None:
         limits.NESTING.check(depth, "the text")
-        self._scanner, self._fetch, self._depth = scanner, fetch, depth
+        self._scanner = scanner
+        self._fetch = fetch
+        self._depth = depth
         self._builder = Builder(fold)
         self._free_sizes = FreeSizes()
         self._values: dict[str, Value] = {}
@@ -66,7 +78,8 @@ class _GraphParser:
             for name, value in zip(names, values, strict=True):
                 if not name or name in self._values:
                     raise self._scanner.error(f"the name {quoted(name)} is empty or defined twice")
-                value.name, self._values[name] = name, value
+                value.name = name
+                self._values[name] = value
         return self._builder.finish(self._operands())
 
     def _definition(self, name: str) -> tuple[Value, ...]:
@@ -84,7 +97,7 @@ class _GraphParser:
     def _constant(self, name: str) -> Value:
         scanner = self._scanner
         stored = scanner.integer() if scanner.accept("stored=") else None
-        words = scanner.items(lambda: scanner.expect(r"[-+.\w]+", "a number")) if scanner.peek(r"\[") else None
+        words = scanner.items(scanner.element) if scanner.peek(r"\[") else None
         scanner.expect(":")
         type = scanner.type()
         if not isinstance(type, TensorType) or not is_static(type.shape):
@@ -101,10 +114,11 @@ class _GraphParser:
         return self._builder.constant(array, name=name)
 
     def _elements(self, words: tuple[str, ...], type: TensorType) -> Array:
-        read: Any = {"f": float, "i": int, "b": ["false", "true"].index}[kind_of(type.dtype)]
+        read = _ELEMENT_READERS[kind_of(type.dtype)]
         try:
             with np.errstate(over="ignore"):
-                return np.array(list(map(read, words)), type.dtype).reshape(type.sizes)
+                elements = list(map(read, words))
+                return np.array(elements, type.dtype).reshape(type.sizes)
         except (ValueError, OverflowError):
             raise self._scanner.error(f"expected {math.prod(type.sizes)} elements of type {type.dtype}") from None
 
@@ -123,16 +137,20 @@ class _GraphParser:
         return results
 
     def _op(self, cls: Any) -> Op:
-        annotations, given = _annotations(cls), {}
+        annotations = _annotations(cls)
+        given = {}
         while self._scanner.peek(WORD + "="):
             name = self._scanner.choice({name: name for name in annotations}, f"an attribute of {mnemonic_of(cls)}")
             self._scanner.expect("=")
-            given[name] = self._subgraph() if annotations[name] is Graph else self._scanner.value(annotations[name])
+            given[name] = self._attribute(annotations[name])
         if "kernel" in annotations:
             window = {name: given.pop(name) for name in _annotations(Window) if name in given}
             given["window"] = self._construct(Window, window)
         op: Op = self._construct(cls, given)
         return op
+
+    def _attribute(self, annotation: Any) -> Any:
+        return self._subgraph() if annotation is Graph else self._scanner.value(annotation)
 
     def _construct(self, cls: Any, given: dict[str, Any]) -> Any:
         for field in dataclasses.fields(cls):
@@ -142,7 +160,8 @@ class _GraphParser:
 
     def _subgraph(self) -> Graph:
         self._scanner.expect(r"\{")
-        graph = _GraphParser(self._scanner, self._fetch, self._builder.fold, self._depth + 1).graph()
+        inner = _GraphParser(self._scanner, self._fetch, self._builder.fold, self._depth + 1)
+        graph = inner.graph()
         self._scanner.expect(r"\}")
         return graph
 
@@ -163,7 +182,11 @@ class _GraphParser:
         return [self._values[name] for name in names]
 
     def _names(self) -> list[str]:
-        return self._separated(lambda: self._scanner.expect("%", 'a value or "return"') and self._scanner.name())
+        return self._separated(self._name)
+
+    def _name(self) -> str:
+        self._scanner.expect("%", 'a value or "return"')
+        return self._scanner.name()
 
     def _separated(self, read: Callable[[], Any]) -> list[Any]:
         items = [read()]

@@ -36,7 +36,8 @@ def attributes(holder: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, Window):
             yield from attributes(value)
         elif isinstance(holder, Window) and field.name in ("strides", "dilations"):
-            yield from [(field.name, value)] if set(value) != {1} else []
+            if set(value) != {1}:
+                yield field.name, value
         elif field.name == "padding" or field.default is dataclasses.MISSING or value != field.default:
             yield field.name, value
 
@@ -54,7 +55,8 @@ def format_attribute(value: Any, store: Store | None = None) -> str:
         case TensorType() | SequenceType() | OptionalType():
             return str(_written(value, store))
         case Graph():
-            lines = _lines(value, [_written(input.type, store) for input in value.inputs], store)
+            input_types = [_written(input.type, store) for input in value.inputs]
+            lines = _lines(value, input_types, store)
             return "{\n" + textwrap.indent("\n".join(lines), "  ") + "\n}"
         case tuple():
             return f"[{','.join(_item(item, store) for item in value)}]"
@@ -111,11 +113,12 @@ def _elements(constant: Value, store: Store | None) -> str:
     if array.size > MOST_PRINTED_ELEMENTS:
         return f" stored={store(array)}" if store else ""
     if kind_of(array.dtype) == "f":
-        elements = [str(element) for element in array.astype(np.promote_types(array.dtype, np.float32)).flat]
+        widened = array.astype(np.promote_types(array.dtype, np.float32))
+        elements = list(map(str, widened.flat))
     else:
         elements = list(map(format_attribute, array.ravel().tolist()))
     return f" [{','.join(elements)}]"
 
 
-def _references(values: Any) -> str:
+def _references(values: Sequence[Value]) -> str:
     return ", ".join(f"%{spelt_name(value.name)}" for value in values)

@@ -19,7 +19,8 @@ _BLANK = re.compile(r"(?:\s+|#[^\n]*)*+")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _DIGITS = r"\d{1,2400}"  # a long chain of strides makes a long divisor
 _INTEGER = r"[-+]?\d{1,20}"
-_LARGEST_SIZE = 10**20
+_LARGEST_SIZE = 10**20  # as for other whole numbers
+_LONGEST_QUOTED = 20  # enough to find the place in its line
 
 
 class Scanner:
@@ -42,8 +43,10 @@ class Scanner:
         found = self.accept(pattern)
         if found is None:
             self._last_end = self._position
-            upcoming = self._text[self._position : self._position + 20].partition("\n")[0]
-            raise self.error(f"expected {what or quoted(pattern.replace(chr(92), ''))}, but found {quoted(upcoming)}")
+            upcoming = self._text[self._position : self._position + _LONGEST_QUOTED]
+            in_line, _, _ = upcoming.partition("\n")
+            wanted = what or quoted(pattern.replace("\\", ""))
+            raise self.error(f"expected {wanted}, but found {quoted(in_line)}")
         return found
 
     def line_has(self, pattern: str) -> bool:
@@ -51,7 +54,8 @@ class Scanner:
         return re.compile(r"[ \t]*" + pattern).match(self._text, self._position) is not None
 
     def error(self, problem: str) -> ModelError:
-        return ModelError(f"line {self._text.count(chr(10), 0, self._last_end) + 1}: {problem}")
+        line = self._text.count("\n", 0, self._last_end) + 1
+        return ModelError(f"line {line}: {problem}")
 
     def choice(self, options: dict[str, Any], what: str) -> Any:
         word = self.expect(WORD, what)
@@ -71,6 +75,10 @@ class Scanner:
     def integer(self) -> int:
         return int(self.expect(_INTEGER, "a whole number"))
 
+    def element(self) -> str:
+        """One element of a constant, as it is written."""
+        return self.expect(r"[-+.\w]+", "a number")
+
     def dtype(self) -> DType:
         dtype: DType = self.choice(DTYPES, "an element type")
         return dtype
@@ -83,12 +91,16 @@ class Scanner:
         return OptionalType(element)
 
     def _plain_type(self) -> TensorType | SequenceType:
-        in_sequence = self.accept("sequence<")
+        if not self.accept("sequence<"):
+            return self._tensor_type()
+        element = self._tensor_type()
+        self.expect(">")
+        return SequenceType(element)
+
+    def _tensor_type(self) -> TensorType:
         dtype = self.dtype()
-        tensor = TensorType(dtype, None if self.accept(r"\[\*\]") else self.items(self._axis))
-        if in_sequence:
-            self.expect(">")
-        return SequenceType(tensor) if in_sequence else tensor
+        shape = None if self.accept(r"\[\*\]") else self.items(self._axis)
+        return TensorType(dtype, shape)
 
     def _axis(self) -> Dim:
         """A negative size says nothing, as in `--input-shape`."""
@@ -129,10 +141,12 @@ class Scanner:
             return sign * int(number)
         opening = self.accept(r"(?:min|max)?\(")
         if opening is None:
-            return sign * named(self.string() if self.peek('"') else self.expect(WORD, "a size"))
+            name = self.string() if self.peek('"') else self.expect(WORD, "a size")
+            return sign * named(name)
         inner = self._sum(depth + 1)
         while opening != "(" and self.accept(","):
-            inner = (least if opening == "min(" else most)(inner, self._sum(depth + 1))
+            pick = least if opening == "min(" else most
+            inner = pick(inner, self._sum(depth + 1))
         self.expect(r"\)")
         return sign * inner
 
@@ -146,7 +160,8 @@ class Scanner:
         return tuple(items)
 
     def value(self, annotation: Any) -> Any:
-        origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+        origin = typing.get_origin(annotation)
+        arguments = typing.get_args(annotation)
         if annotation in (Type, TensorType):
             return self.type() if annotation == Type else self._plain_type()
         if annotation == Dim:
