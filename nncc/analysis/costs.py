@@ -17,7 +17,9 @@ class Costs:
     """Gives each size as it is to be counted: as it is, or as a number."""
 
     def elements(self, value: Value, axes: slice = slice(None)) -> Dim:
-        return 0 if value.shape is None else product(map(self.measure, value.shape[axes]))
+        if value.shape is None:
+            return 0
+        return product(map(self.measure, value.shape[axes]))
 
     def bytes(self, values: Sequence[Value]) -> Dim:
         return sum(self.elements(value) * value.dtype.itemsize for value in values)
@@ -42,11 +44,12 @@ class Costs:
         results = self.elements(node.outputs[0]) if node.outputs else 0
         match node.op:
             case ops.Conv():
-                return 2 * results * self.elements(node.inputs[1], slice(1, None))
+                return 2 * results * self._filter_size(node)
             case ops.ConvTranspose():
-                return 2 * self.elements(node.inputs[0]) * self.elements(node.inputs[1], slice(1, None))
+                return 2 * self.elements(node.inputs[0]) * self._filter_size(node)
             case ops.MatMul():
-                return 2 * results * self.elements(node.inputs[0], slice(-1, None))
+                depth = self.elements(node.inputs[0], slice(-1, None))
+                return 2 * results * depth
             case ops.Pool(_, window):
                 return window.taps * results
             case ops.Reduce():
@@ -62,9 +65,14 @@ class Costs:
             case ops.If(then, otherwise):
                 return self._branch_flops(node.inputs[0].tensor.single, then, otherwise)
             case ops.Loop(body):
-                trips = node.op.trip_count(node.inputs[0].type, node.inputs[1].type)
-                return (1 if trips is UNKNOWN else self.measure(trips)) * self.flops(body.nodes)
+                limit, condition, *_ = node.inputs
+                trips = node.op.trip_count(limit.type, condition.type)
+                counted = 1 if trips is UNKNOWN else self.measure(trips)
+                return counted * self.flops(body.nodes)
         return 0
+
+    def _filter_size(self, convolution: Node) -> Dim:
+        return self.elements(convolution.inputs[1], slice(1, None))
 
     def _branch_flops(self, flag: Dim, then: Graph, otherwise: Graph) -> Dim:
         both = self.flops(then.nodes), self.flops(otherwise.nodes)

@@ -1,5 +1,6 @@
 """The layer table of `nncc inspect`, as plain data."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -9,7 +10,7 @@ from nncc.analysis.receptive_fields import Field, Fields, receptive_fields
 from nncc.analysis.sizes import FreeSizeSurvey, survey_free_sizes
 from nncc.ir import guards, ops
 from nncc.ir.dims import LONGEST_AXIS, Dim, Shape, Symbol, named
-from nncc.ir.graph import Graph, Value
+from nncc.ir.graph import Graph, Node, Value
 
 
 def _stated(size: Dim) -> int:
@@ -49,14 +50,15 @@ def _totals(graph: Graph, layers: list[Layer]) -> dict[str, Any]:
         "flops": _NUMBERS.flops(nodes),
         "activation_bytes": _NUMBERS.bytes(results),
         "peak_activation_bytes": _NUMBERS.peak_bytes(graph, layers),
-        "formulas": _formulas(flops=_FORMULAS.flops(nodes), activation_bytes=_FORMULAS.bytes(results)),
+        "formulas": _formulas(nodes, results),
     }
 
 
 def _free_sizes(survey: FreeSizeSurvey) -> dict[str, Any]:
     revealed = survey.case.revealed
+    names = [*survey.stated, *revealed]
     return {
-        "sizes": {name: guards.typical(named(name)) for name in (*survey.stated, *revealed)},
+        "sizes": {name: guards.typical(named(name)) for name in names},
         "accepted_sizes": {name: {"text": str(sizes), **vars(sizes)} for name, sizes in survey.accepted.items()},
         "joint_conditions": [condition.spelt(str) for condition in survey.joint],
         "sizes_from_data": {name: {"value": value.name, "axis": axis} for name, (value, axis) in revealed.items()},
@@ -76,7 +78,7 @@ def _row(layer: Layer, fields: Fields) -> dict[str, Any]:
         "parameters": sum(map(_NUMBERS.elements, layer.parameters)),
         "flops": _NUMBERS.flops(layer.nodes),
         "activation_bytes": _NUMBERS.bytes(layer.results),
-        "formulas": _formulas(flops=_FORMULAS.flops(layer.nodes), activation_bytes=_FORMULAS.bytes(layer.results)),
+        "formulas": _formulas(layer.nodes, layer.results),
         "receptive_field": _receptive_field(fields) if fields else None,
     }
 
@@ -92,7 +94,8 @@ def _padding(layer: Layer) -> tuple[str | None, list[tuple[int, int]] | None]:
     return layer.window.padding.value, pads or None
 
 
-def _formulas(**figures: Dim) -> dict[str, str]:
+def _formulas(nodes: Sequence[Node], results: Sequence[Value]) -> dict[str, str]:
+    figures = {"flops": _FORMULAS.flops(nodes), "activation_bytes": _FORMULAS.bytes(results)}
     return {name: str(figure) for name, figure in figures.items() if isinstance(figure, Symbol)}
 
 
@@ -117,7 +120,9 @@ def _tensor(value: Value) -> dict[str, Any]:
 
 
 def _sizes(shape: Shape | None) -> list[int | str] | None:
-    return None if shape is None else [size if isinstance(size, int) else str(size) for size in shape]
+    if shape is None:
+        return None
+    return [size if isinstance(size, int) else str(size) for size in shape]
 
 
 def _number(fraction: Fraction) -> float:

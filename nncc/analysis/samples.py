@@ -14,6 +14,13 @@ from nncc.ir.types import Array, TensorType, kind_of
 from nncc.passes.shape_inference import retype
 
 _SIZES = (64, 96, 128, 224, 256, 512, 32, 16, 8, 4, 3, 2, 1)
+"""Small multiples of the common strides come first, since they are quick to run and mostly fit."""
+
+_SHARE_OF_ONES = 0.8
+"""In a mask, so that most cells count and some do not."""
+
+_LARGEST_COUNTED_ERROR = 1e30
+"""One infinite error must not hide which layout has fewer of them."""
 
 
 def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
@@ -32,7 +39,8 @@ def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
 
 
 def _types_at(graph: Graph, size: int) -> list[TensorType]:
-    sizes = {name: 1 if typical == 1 else size for name, typical in typical_sizes(graph.inputs).items()}
+    typical = typical_sizes(graph.inputs)
+    sizes = {name: 1 if typical[name] == 1 else size for name in typical}
 
     def fixed(dim: Dim) -> int:
         return size if dim is UNKNOWN else max(value_at(dim, sizes), 0)
@@ -64,12 +72,16 @@ def _subgraphs_accept(graph: Graph, feeds: dict[str, Array]) -> bool:
 
 
 def _drawn(random: np.random.Generator, type: TensorType) -> Array:
-    if kind_of(type.dtype) == "f":
-        return np.asarray(random.standard_normal(type.sizes, np.float32)).astype(type.dtype)
-    if kind_of(type.dtype) == "i" and type.dtype.itemsize == 1:
-        return np.asarray(random.integers(0, 256, type.sizes)).astype(type.dtype)
-    # Wider integers are ids, masks or lengths, for all of which 1 is valid, and mostly 0.
-    return np.asarray(random.random(type.sizes) < (0.8 if len(type.sizes) > 1 else 1)).astype(type.dtype)
+    kind = kind_of(type.dtype)
+    if kind == "f":
+        numbers: Array = random.standard_normal(type.sizes, np.float32)
+    elif kind == "i" and type.dtype.itemsize == 1:
+        numbers = random.integers(0, 256, type.sizes)
+    else:
+        # Wider integers are ids, masks or lengths, for all of which 1 is valid, and mostly 0.
+        share = _SHARE_OF_ONES if len(type.sizes) > 1 else 1
+        numbers = random.random(type.sizes) < share
+    return np.asarray(numbers).astype(type.dtype)
 
 
 def layouts(array: Array) -> Iterator[Array]:
@@ -88,7 +100,8 @@ def fitted(feeds: dict[str, Array], inputs: Sequence[Value]) -> dict[str, Array]
     arrays = [feeds[value.name] for value in inputs] if by_name else list(feeds.values())
 
     def arranged(array: Array, value: Value) -> Array:
-        return next((moved for moved in layouts(array) if has_fixed_sizes(moved.shape, value.shape)), array)
+        fitting = (moved for moved in layouts(array) if has_fixed_sizes(moved.shape, value.shape))
+        return next(fitting, array)
 
     return {value.name: arranged(array, value) for array, value in zip(arrays, inputs, strict=True)}
 
@@ -110,11 +123,15 @@ def magnitude(array: Array) -> float:
 
 def aligned(a: Array, b: Array) -> Array | None:
     """`b` in the layout and shape in which it comes nearest to `a`, if it has one."""
-    fitting = [moved.reshape(a.shape) for moved in layouts(b) if moved.squeeze().shape == a.squeeze().shape]
+    wanted = a.squeeze().shape
+    fitting = [moved.reshape(a.shape) for moved in layouts(b) if moved.squeeze().shape == wanted]
     if len(fitting) == 1:
         return fitting[0]
-    # One infinite error must not hide which layout has fewer of them.
-    return min(fitting, key=lambda moved: np.minimum(errors(a, moved), 1e30).sum(), default=None)
+
+    def distance(moved: Array) -> float:
+        return float(np.minimum(errors(a, moved), _LARGEST_COUNTED_ERROR).sum())
+
+    return min(fitting, key=distance, default=None)
 
 
 def largest_error(a: Array, b: Array) -> float:

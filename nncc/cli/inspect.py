@@ -14,8 +14,8 @@ import nncc
 from nncc.cli.options import ModelArgument, ShapesOption, WeightsOption, complain, parse_shapes, print_table
 from nncc.errors import printable
 
-_LONGEST_SIZE_NAME = 10
-_LONGEST_FORMULA = 200
+_LONGEST_SIZE_NAME = 10  # a name recurs in every row's shape
+_LONGEST_FORMULA = 200  # a longer one is of use only as data, which --json gives
 _HEADER = (
     "layer",
     "type",
@@ -28,6 +28,7 @@ _HEADER = (
     "stride",
     "offset",
 )
+_FIGURE_COLUMNS = tuple(map(_HEADER.index, ("parameters", "FLOPs", "memory")))
 _TITLES = {"coreml": "Core ML, as nncc exports it", "tflite_delegate": "TFLite's Core ML delegate"}
 
 
@@ -50,8 +51,9 @@ def command(
     if as_json:
         print(json.dumps(report, indent=2))
     elif target:
-        for key in (key for key in _TITLES if key in report):
-            _print_support(_TITLES[key], report[key])
+        for key, title in _TITLES.items():
+            if key in report:
+                _print_support(title, report[key])
     elif output is None:
         _print_report(report)
 
@@ -62,7 +64,8 @@ def _print_report(report: dict[str, Any]) -> None:
         for tensor in report[f"{role}s"]:
             print(printable(f"{role} {tensor['name']}: {tensor['dtype']} {shortened(_shape(tensor['shape']))}"))
     print()
-    print_table(_HEADER, [_cells(row, shortened) for row in report["layers"]], right=(4, 5, 6))
+    rows = [_cells(row, shortened) for row in report["layers"]]
+    print_table(_HEADER, rows, right=_FIGURE_COLUMNS)
     print()
     _print_totals(report, shortened)
     _print_free_sizes(report, shortened)
@@ -97,7 +100,8 @@ def _print_totals(report: dict[str, Any], shortened: Callable[[str], str]) -> No
 
 
 def _stated_sizes(report: dict[str, Any]) -> str:
-    sizes, from_data = report["sizes"], list(report["sizes_from_data"])
+    sizes = report["sizes"]
+    from_data = list(report["sizes_from_data"])
     stated = [f"{name} = {sizes[name]}" for name in report["accepted_sizes"]]
     if from_data:
         stated.append(f"{sizes[from_data[0]]} for each size that depends on the data")
@@ -119,9 +123,12 @@ def _shortening(report: dict[str, Any]) -> Callable[[str], str]:
     long = [name for name in report["accepted_sizes"] if len(name) > _LONGEST_SIZE_NAME]
     letters = (letter for letter in string.ascii_uppercase if letter not in report["accepted_sizes"])
     aliases = dict(zip(long, letters, strict=False))
+    if not aliases:
+        return str
     # One name may begin another, so the longer is tried first.
-    pattern = "|".join(map(re.escape, sorted(aliases, key=len, reverse=True)))
-    return lambda text: re.sub(pattern, lambda name: aliases[name[0]], text) if aliases else text
+    longest_first = sorted(aliases, key=len, reverse=True)
+    pattern = re.compile("|".join(map(re.escape, longest_first)))
+    return lambda text: pattern.sub(lambda name: aliases[name[0]], text)
 
 
 def _shape(sizes: list[Any] | None) -> str:
@@ -149,7 +156,9 @@ def _bytes(number: int) -> str:
 
 
 def _field(field: dict[str, list[float | None]] | None, part: str) -> str:
-    if field is None or not any(field["size"]):
-        return "all" if field and part == "size" else ""
+    if field is None:
+        return ""
+    if not any(field["size"]):
+        return "all" if part == "size" else ""
     separator = "," if part == "offset" else "x"
     return separator.join("all" if number is None else f"{number:g}" for number in field[part])

@@ -34,4 +34,5 @@ def select_outputs(graph: Graph, names: Sequence[str]) -> Graph:
             raise InputError(f"there is no value {quoted(str(name))} to fetch{suggestion(str(name), values)}")
     if not names:
         raise InputError("outputs must name at least one value")
-    return pruned(replace(graph, outputs=tuple(values[name] for name in dict.fromkeys(names))))
+    outputs = tuple(values[name] for name in dict.fromkeys(names))
+    return pruned(replace(graph, outputs=outputs))

@@ -42,7 +42,8 @@ def merge_reshapes(b: Rewriter, op: Reshape, node: Node) -> Value | None:
 @rewrite
 def drop_neutral_number(b: Rewriter, op: Binary, node: Node) -> Value | None:
     x, other = node.inputs
-    if op not in (Binary.MUL, Binary.DIV, Binary.POW) or not other.is_constant or other.number != 1:
+    is_one = other.is_constant and other.number == 1
+    if not is_one or op not in (Binary.MUL, Binary.DIV, Binary.POW):
         return None
     # Even one number can broadcast the result to more axes.
     return x if b.rank(other) <= (x.tensor.rank or 0) else None

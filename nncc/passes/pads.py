@@ -24,14 +24,16 @@ def fold_pad_into_conv(b: Rewriter, op: Conv, node: Node) -> Value | None:
 def fold_pad_into_pool(b: Rewriter, op: Pool, node: Node) -> Value | None:
     is_maximum = op.kind is Pooling.MAX
     # A maximum skips padding, so only a fill that can never win is the same. Zeros can win.
-    absorbed = _absorb_pad(b, node.inputs[0], op.window, fill=-math.inf if is_maximum else 0)
+    fill = -math.inf if is_maximum else 0
+    absorbed = _absorb_pad(b, node.inputs[0], op.window, fill)
     if absorbed is None or op.window.spans != op.window.kernel:
         return None
     has_own_pads = op.window.padding.is_same or any(map(any, op.window.filled_pads))
     if op.kind is Pooling.AVERAGE and has_own_pads:
         return None  # its own padding does not count in the divisor, but the Pad's cells do
     x, window = absorbed
-    if any(max(pair) >= size for pair, size in zip(window.filled_pads, window.kernel, strict=True)):
+    widest = map(max, window.filled_pads)
+    if any(pad >= size for pad, size in zip(widest, window.kernel, strict=True)):
         return None  # a window could then lie wholly in the padding
     _pin_same_pads(b, op.window)
     return b.apply(Pool(Pooling.MAX if is_maximum else Pooling.AVERAGE_PADDED, window), x)
@@ -43,15 +45,21 @@ def _absorb_pad(b: Rewriter, padded: Value, window: Window, fill: float) -> tupl
     if pad is None or pad.op != Pad(PadMode.CONSTANT) or window.rounding is not Rounding.FLOOR:
         return None
     x, *settings = pad.inputs
-    amounts, own = Pad.amounts(pad), window.fixed_pads
+    amounts = Pad.amounts(pad)
+    own = window.fixed_pads
     if amounts is None or own is None or not all(value.is_constant for value in settings):
         return None
-    held = settings[3].number if len(settings) > 3 else 0
+    _, _, _, *fill_value = settings
+    held = fill_value[0].number if fill_value else 0
     batch, channels, *spatial = amounts
     if held != fill or any(batch + channels) or min(map(min, spatial)) < 0:
         return None
-    pads = tuple((before + more, after + last) for (before, after), (more, last) in zip(own, spatial, strict=True))
+    pads = tuple(map(_added, own, spatial))
     return x, replace(window, padding=Padding.CUSTOM, pads=pads)
+
+
+def _added(a: tuple[int, int], b: tuple[int, int]) -> tuple[int, int]:
+    return a[0] + b[0], a[1] + b[1]
 
 
 def _pin_same_pads(b: Rewriter, window: Window) -> None:

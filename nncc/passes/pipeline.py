@@ -48,7 +48,8 @@ def optimize(graph: Graph, until: str | None = None, *, for_export: bool = False
 
 def _pass_named(text: str, names: list[str]) -> str:
     """Takes ShapeInference and shape_inference for shape-inference."""
+    wanted = text.lower().replace("-", "").replace("_", "")
     for name in names:
-        if name.replace("-", "") == text.lower().replace("-", "").replace("_", ""):
+        if name.replace("-", "") == wanted:
             return name
     raise InputError(f"there is no pass {quoted(text)}; the passes are {', '.join(names)}{suggestion(text, names)}")

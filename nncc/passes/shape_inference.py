@@ -54,9 +54,11 @@ def infer_under_guards(graph: Graph, known: Mapping[str, int]) -> Guarded:
         return named(name)
 
     def visit(b: Builder, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
-        # A node that reads only constants is shared with the old graph, which must not change.
         results = keep(b, node, operands)
-        for value in results if results is not node.outputs else ():
+        # A node that reads only constants is shared with the old graph, which must not change.
+        if results is node.outputs:
+            return results
+        for value in results:
             if value.shape and UNKNOWN in value.shape:
                 sizes = [with_name(size, value, axis) for axis, size in enumerate(value.shape)]
                 value.type = value.tensor.with_shape(sizes)
@@ -77,5 +79,7 @@ def _as_declared(type: Type) -> Type:
 
 def _narrows(new: Type, old: Type) -> bool:
     """Whether the new type keeps every fixed size of the old."""
-    pairs = zip(getattr(new, "shape", None) or (), getattr(old, "shape", None) or (), strict=False)
+    if not (isinstance(new, TensorType) and isinstance(old, TensorType)):
+        return True
+    pairs = zip(new.shape or (), old.shape or (), strict=False)
     return all(size == fixed for size, fixed in pairs if isinstance(fixed, int))

@@ -19,7 +19,10 @@ def enters_subgraphs(run: Pass[Options]) -> Pass[Options]:
 
     @functools.wraps(run)
     def everywhere(graph: Graph, /, *options: Options.args, **named: Options.kwargs) -> Graph:
-        entered = with_subgraphs_changed(Builder(fold), graph, lambda inner: everywhere(inner, *options, **named))
+        def change(inner: Graph) -> Graph:
+            return everywhere(inner, *options, **named)
+
+        entered = with_subgraphs_changed(Builder(fold), graph, change)
         return run(entered, *options, **named)
 
     return everywhere
@@ -34,11 +37,13 @@ def inline_decided_branches(graph: Graph) -> Graph:
             return keep(b, node, operands)
         condition, *captured = operands
         b.pinned |= not condition.is_constant
-        results = inline(b, node.op.then if condition.number else node.op.otherwise, captured)
+        taken = node.op.then if condition.number else node.op.otherwise
+        results = inline(b, taken, captured)
         with b.layer(node.origin):
             pairs = zip(results, node.outputs, strict=True)
             return [b.named(result, old.name) if old in outputs else result for result, old in pairs]
 
     if not graph.has_subgraphs:
         return graph
-    return rebuild(Builder(fold, (value.name for value in graph.values())), graph, visit)
+    names = (value.name for value in graph.values())
+    return rebuild(Builder(fold, names), graph, visit)

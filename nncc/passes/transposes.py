@@ -32,9 +32,8 @@ def sink_below_elementwise(b: Rewriter, op: ops.Elementwise | ops.Concat, node: 
     (perm,) = perms
     if any(value.shape is None or len(value.shape) > len(perm) for value in node.inputs):
         return None
-    others = [value for value in node.inputs if value.shape and not value.is_constant and not _transposed(value)]
     # Other operands get the inverse. That must only ever go one way, or two rewrites would undo each other.
-    if others and not _leads_to_channels_last(perm):
+    if any(map(_needs_inverse, node.inputs)) and not _leads_to_channels_last(perm):
         return None
     sunk = replace(op, axis=perm[op.axis]) if isinstance(op, ops.Concat) else op
     operands = [_untransposed(b, value, perm) for value in node.inputs]
@@ -65,6 +64,11 @@ def sink_below_axes_operand(b: Rewriter, op: ops.Pad | ops.Slice | ops.Reduce, n
         kept = [axis for axis in perm if axis not in axes]
         perm = tuple(map(sorted(kept).index, kept))
     return _transpose(b, result, perm)
+
+
+def _needs_inverse(value: Value) -> bool:
+    """Whether the operand would get a Transpose of its own. A constant is moved ahead of time."""
+    return bool(value.shape) and not value.is_constant and not _transposed(value)
 
 
 def _is_identity(perm: Perm) -> bool:

@@ -52,7 +52,8 @@ def _per_channel(constant: Value, x: Value) -> Array | None:
     if len(x.shape) < max(array.ndim, 2):
         return None
     channels = x.shape[1]
-    count = array.reshape((1,) * (len(x.shape) - array.ndim) + array.shape).shape[1]
+    aligned = (1,) * (len(x.shape) - array.ndim) + array.shape
+    count = aligned[1]
     if not isinstance(channels, int) or count != array.size or count not in (1, channels):
         return None
     return np.broadcast_to(array.astype(FLOAT64).ravel(), channels)
@@ -78,14 +79,17 @@ def _fold_into_producer(b: Rewriter, x: Value, scale: Array, shift: Array) -> Va
     bias = old_biases[0] * scale + shift if others else shift
     bias_name = b.fresh_name(others[0].name if others else f"{layer.place.name}.b")
     b.origin = layer.origin
-    return b.apply(layer.op, source, weights, b.constant(bias, x.dtype, bias_name), *others[1:])
+    new_bias = b.constant(bias, x.dtype, bias_name)
+    return b.apply(layer.op, source, weights, new_bias, *others[1:])
 
 
 def _scaled(op: Conv | ConvTranspose | BatchNorm, weights: Array, scale: Array) -> Array:
     if isinstance(op, ConvTranspose):
         # Its weights list each group's outputs on axis 1, once for every input of that group.
-        scale = np.repeat(scale.reshape(op.groups, -1), len(weights) // op.groups, 0)
-    return np.asarray(weights * scale.reshape(scale.shape + (1,) * (weights.ndim - scale.ndim)))
+        group_inputs = len(weights) // op.groups
+        scale = np.repeat(scale.reshape(op.groups, -1), group_inputs, 0)
+    trailing = (1,) * (weights.ndim - scale.ndim)
+    return np.asarray(weights * scale.reshape(scale.shape + trailing))
 
 
 REWRITES = (fold_batch_norm, fold_scale_or_shift)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import nncc
-from nncc.passes.accepted_sizes import AcceptedSizes, accepted_sizes, joint_conditions, nearest_sizes
+from nncc.passes.accepted_sizes import accepted_sizes, joint_conditions, nearest_sizes
 from nncc.passes.shape_inference import infer_under_guards, retype
+from nncc.passes.size_patterns import AcceptedSizes
 from tests.support.graphs import graph_of
 
 PYRAMID = """
