@@ -56,9 +56,8 @@ def read_archive(file: BinaryIO, fold: Fold | None = None) -> Graph:
         limits.UNPACKED_BYTES.check(sum(entry.file_size for entry in archive.infolist()), "unpacking the file")
         version = _read(archive, VERSION_ENTRY).decode(errors="replace").strip()
         if version != str(FORMAT_VERSION):
-            raise UnsupportedError(
-                f"its format version is {quoted(version[:_LONGEST_VERSION])}, but this nncc reads {FORMAT_VERSION}; upgrade nncc"
-            )
+            shown = quoted(version[:_LONGEST_VERSION])
+            raise UnsupportedError(f"its format version is {shown}, but this nncc reads {FORMAT_VERSION}; upgrade nncc")
         fetch = functools.cache(lambda number: _array(_read(archive, _constant_entry(number))))
         return parse(_read(archive, GRAPH_ENTRY).decode(errors="replace"), fetch, fold)
 

@@ -16,8 +16,7 @@ from nncc.ir.ops import Binary, Compare, Reduce, Reduction, Unary
 from nncc.ir.padding import Window
 from nncc.ir.types import INT64, DType, normalize_axis
 
-Sizes: TypeAlias = Value | int | Sequence[int]
-"""A stretch of a shape."""
+ShapePart: TypeAlias = Value | int | Sequence[int]
 
 _GELU_CUBIC = 0.044715
 """The weight of x³ in the tanh form of GELU."""
@@ -31,13 +30,13 @@ def size(b: Builder, x: Value, axis: int) -> Value:
     return b.apply(ops.Shape(axis, axis + 1 or None), x)
 
 
-def joined(b: Builder, *parts: Sizes) -> Value:
+def joined(b: Builder, *parts: ShapePart) -> Value:
     """A list of sizes, from numbers and other such lists."""
     lists = [part if isinstance(part, Value) else b.constant(np.ravel(part), INT64) for part in parts]
     return b.apply(ops.Concat(0), *lists)
 
 
-def reshape(b: Builder, x: Value, *parts: Sizes) -> Value:
+def reshape(b: Builder, x: Value, *parts: ShapePart) -> Value:
     return b.apply(ops.Reshape(), x, joined(b, *parts))
 
 
@@ -111,7 +110,7 @@ def positions(b: Builder, count: Value) -> Value:
     return b.apply(ops.Range(), 0, scalar(b, count), 1)
 
 
-def filled(b: Builder, like: Value, number: float, *shape: Sizes) -> Value:
+def filled(b: Builder, like: Value, number: float, *shape: ShapePart) -> Value:
     element = b.constant(number, like.dtype)
     return b.apply(ops.Broadcast(), element, joined(b, *shape))
 
@@ -237,8 +236,9 @@ def space_to_depth(b: Builder, x: Value, block: int, *, blocks_first: bool = Tru
 
 def _check_block(x: Value, block: int, axes: Sequence[int], divisor: int) -> None:
     shape = x.tensor.shape_of_rank(4)
-    fixed = [size for axis in axes if isinstance(size := shape[axis], int)]
-    if not 0 < block < _LARGEST_BLOCK or any(size % divisor for size in fixed):
+    lengths = [shape[axis] for axis in axes]
+    is_uneven = any(length % divisor for length in lengths if isinstance(length, int))
+    if not 0 < block < _LARGEST_BLOCK or is_uneven:
         raise ShapeError(f"the block size {block} does not divide the shape {describe(shape)}")
 
 
