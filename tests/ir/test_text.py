@@ -95,3 +95,18 @@ def test_a_resize_of_no_axes_keeps_the_shape():
         return %y
     """)
     assert str(graph.outputs[0].type) == "f32[n]"
+
+
+def test_a_saved_formula_may_assume_that_axes_of_one_name_are_equal(tmp_path):
+    text = """
+        %x = input : f32[n,1]
+        %twin = input : f32[n,1]
+        %row = input : f32[1,1]
+        %longer = concat %x, %row axis=0 : f32[n+1,1]
+        %y = concat %twin, %longer axis=1 : f32[n,2]
+        return %y
+    """
+    with zipfile.ZipFile(tmp_path / "old.nncc", "w") as archive:
+        archive.writestr("nncc-format", "1")
+        archive.writestr("graph.txt", text)
+    assert str(nncc.load(tmp_path / "old.nncc").outputs[0].type) == "f32[n+1,2]"

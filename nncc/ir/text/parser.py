@@ -132,7 +132,9 @@ class _GraphParser:
             op = typed_for(op, [value.type for value in operands], self._builder.fold)
             results = self._builder.apply_many(op, *operands)
         for type, value in zip(stated, results, strict=False):
-            if contradicts(type, value.type):
+            # In a file that an earlier version saved, a formula takes all axes of one name to be equal.
+            claimed = with_usual_sizes(type) if self._fetch else type
+            if contradicts(claimed, value.type):
                 raise scanner.error(f"the result is {value.type}, not {type}")
         return results
 
