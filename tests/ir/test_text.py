@@ -110,3 +110,27 @@ def test_a_saved_formula_may_assume_that_axes_of_one_name_are_equal(tmp_path):
         archive.writestr("nncc-format", "1")
         archive.writestr("graph.txt", text)
     assert str(nncc.load(tmp_path / "old.nncc").outputs[0].type) == "f32[n+1,2]"
+
+
+def test_a_dump_parses_although_a_branch_does_not_fit_the_usual_size():
+    graph = parse("""
+        %flag = input : bool[]
+        %x = input : f32[n]
+        %twin = input : f32[n]
+        %a = shape %x
+        %b = shape %twin
+        %gap = sub %a, %b
+        %zero = constant [0.0] : f32[]
+        %cells = broadcast %zero, %gap
+        %y = if %flag, %cells then={
+          %cells = input : f32[?]
+          %best = arg_max %cells axis=0
+          return %best
+        } otherwise={
+          %cells = input : f32[?]
+          %count = shape %cells
+          return %count
+        }
+        return %y
+    """)
+    assert str(parse(str(graph))) == str(graph)

@@ -55,7 +55,7 @@ def format_attribute(value: Any, store: Store | None = None) -> str:
         case TensorType() | SequenceType() | OptionalType():
             return str(_written(value, store))
         case Graph():
-            input_types = [_written(input.type, store) for input in value.inputs]
+            input_types = [_written(_declared(input.type), store) for input in value.inputs]
             lines = _lines(value, input_types, store)
             return "{\n" + textwrap.indent("\n".join(lines), "  ") + "\n}"
         case tuple():
@@ -65,6 +65,15 @@ def format_attribute(value: Any, store: Store | None = None) -> str:
 
 def _item(item: Any, store: Store | None) -> str:
     return f"({','.join(map(spelt, item))})" if isinstance(item, tuple) else format_attribute(item, store)
+
+
+def _declared(type: Type) -> Type:
+    """A size that is only usually a number would be read back as fixed, and the subgraph may not fit that number."""
+
+    def sure(size: Dim) -> Dim:
+        return UNKNOWN if isinstance(size, Symbol) and not size.names else size
+
+    return with_sizes(type, sure)
 
 
 def _written(type: Type, store: Store | None) -> Type:
