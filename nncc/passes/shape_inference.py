@@ -68,7 +68,7 @@ def infer_under_guards(graph: Graph, known: Mapping[str, int]) -> Guarded:
     with guards.recording(known, typical) as recording:
         try:
             typed = rebuild(Builder(fold), graph, visit, inputs=types)
-        except ShapeError:
+        except (ShapeError, InputError):  # in some cases a size is divided by zero
             typed = None
     return Guarded(typed, tuple(recording.guards), revealed)
 

@@ -165,3 +165,13 @@ def test_a_condition_beyond_int64_is_worked_out_exactly():
 def test_a_model_that_fits_only_an_empty_input_accepts_no_size():
     graph = model("%t = tile %x, %[1,1,2]\n%y = concat %t, %x axis=1")
     assert str(accepted(graph)["h"]) == "no size"
+
+
+def test_a_case_that_divides_by_zero_fits_no_size():
+    graph = model("""
+        %squeezed = squeeze %x
+        %axes = shape %squeezed
+        %rank = shape %axes
+        %y = mod %[6], %rank
+    """)
+    assert str(accepted(graph)["h"]) == "2 or more"
