@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
-from nncc.ir.dims import UNKNOWN, Dim, all_of, at_least, at_most, ceil_div, exactly, usually
+from nncc.ir.dims import UNKNOWN, Dim, all_of, at_least, at_most, ceil_div, divides, exactly, usually
 from nncc.ir.guards import provided
 from nncc.ir.types import FLOAT32, DType
 
@@ -16,6 +17,7 @@ _LARGEST_NUMERATOR = 1 << 22
 """Up to here float32 tells every ratio from the whole numbers beside it."""
 
 _LARGEST_DENOMINATOR = 1 << 10
+"""Enough for a constant that was written with three decimals."""
 
 
 @dataclass(frozen=True)
@@ -43,43 +45,57 @@ class Ratio:
         """Whether the float holds the ratio itself, so that more arithmetic adds no error."""
         return self.denominator.bit_count() == 1
 
-    def plus(self, other: Ratio) -> Ratio:
+    @property
+    def _is_constant(self) -> bool:
+        return isinstance(exactly(self.numerator), int)
+
+    def combined(self, other: Ratio, combine: Callable[[Dim, Dim], Dim]) -> Ratio:
+        """For a sum, a difference, a minimum or a maximum, which need a common denominator."""
         if not (self.is_unrounded and other.is_unrounded):
             return Ratio(UNKNOWN)
         denominator = max(self.denominator, other.denominator)
-        first, second = (ratio.numerator * (denominator // ratio.denominator) for ratio in (self, other))
-        return Ratio(first + second, denominator)
-
-    def minus(self, other: Ratio) -> Ratio:
-        return self.plus(Ratio(-other.numerator, other.denominator))
+        first = self.numerator * (denominator // self.denominator)
+        second = other.numerator * (denominator // other.denominator)
+        # Large terms may cancel, and the result then no longer shows that they were rounded.
+        return Ratio(combine(_if_small(first), _if_small(second)), denominator)
 
     def times(self, other: Ratio) -> Ratio:
         """One factor may be a constant such as 0.7, whose error `of` has looked at."""
-        factor, scale = (other, self) if isinstance(exactly(self.numerator), int) else (self, other)
-        is_constant = isinstance(exactly(scale.numerator), int)
-        if not (factor.is_unrounded and (is_constant or scale.is_unrounded)):
+        factor, scale = (other, self) if self._is_constant else (self, other)
+        is_scale_sure = scale._is_constant or scale.is_unrounded
+        if not (factor.is_unrounded and is_scale_sure):
             return Ratio(UNKNOWN)
         return factor._scaled(scale.numerator, scale.denominator)
 
     def over(self, other: Ratio) -> Ratio:
         divisor = other.numerator
-        if not (self.is_unrounded and other.is_unrounded and isinstance(divisor, int) and divisor > 0):
+        if not (self.is_unrounded and other.is_unrounded) or at_least(exactly(divisor), 1) is False:
+            return Ratio(UNKNOWN)
+        dividend = self.numerator * other.denominator
+        # A division that leaves nothing over is not rounded. Window attention counts its windows so.
+        if divides(exactly(divisor), exactly(dividend)) is True:
+            quotient = provided(at_least(divisor, 1), _if_small(dividend) // divisor)
+            return Ratio(quotient, self.denominator)
+        if not isinstance(divisor, int):
             return Ratio(UNKNOWN)
         return self._scaled(other.denominator, divisor)
 
     def _scaled(self, factor: Dim, divisor: int) -> Ratio:
         denominator = self.denominator * divisor
-        return Ratio(self.numerator * factor, denominator) if denominator <= _LARGEST_NUMERATOR else Ratio(UNKNOWN)
+        if denominator > _LARGEST_NUMERATOR:
+            return Ratio(UNKNOWN)
+        return Ratio(self.numerator * factor, denominator)
 
     def rounded_down(self) -> Dim:
-        return self._if_small(self.numerator // self.denominator)
+        return _if_small(self.numerator) // self.denominator
 
     def rounded_up(self) -> Dim:
-        return self._if_small(ceil_div(self.numerator, self.denominator))
+        return ceil_div(_if_small(self.numerator), self.denominator)
 
-    def _if_small(self, size: Dim) -> Dim:
-        is_small = all_of(at_least(self.numerator, -_LARGEST_NUMERATOR), at_most(self.numerator, _LARGEST_NUMERATOR))
-        return provided(is_small, size)
+
+def _if_small(numerator: Dim) -> Dim:
+    is_small = all_of(at_least(numerator, -_LARGEST_NUMERATOR), at_most(numerator, _LARGEST_NUMERATOR))
+    return provided(is_small, numerator)
 
 
 def whole_number(element: Dim | Ratio | float) -> Dim:
@@ -98,4 +114,5 @@ def scaled_size(size: Dim, scale: Dim | Ratio | float) -> Dim:
     if isinstance(size, int):
         # In float32, as the scale was: 10 * 0.7 is then 7.
         return int(np.float32(size) * np.float32(scale))
-    return Ratio(size).times(Ratio.of(float(np.float32(scale)), FLOAT32)).rounded_down()
+    meant = Ratio.of(float(np.float32(scale)), FLOAT32)
+    return Ratio(size).times(meant).rounded_down()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nncc.ir.dims import value_at
+from nncc.passes.shape_inference import infer_under_guards
 from tests.support.graphs import graph_of, reference
 
 START = """
@@ -43,6 +44,12 @@ WHOLE = "\n%r = cast %f to=i64"
         ("%a = add %real, %(0.5)\n%f = mul %a, %(2.0)" + WHOLE, "2*h+1"),
         ("%c = cast %s to=f32\n%f = mul %c, %[1.0,0.5,2.0]" + WHOLE, "n,1,2*h"),
         ("%m = div %real, %(3.0)\n%f = mul %m, %(3.0)" + WHOLE, "?"),
+        ("%a = mul %real, %(9.0)\n%m = div %a, %(3.0)\n%f = div %m, %(3.0)" + WHOLE, "h"),
+        ("%a = mul %real, %real\n%m = mul %real, %(0.5)\n%f = div %a, %m" + WHOLE, "2*h"),
+        ("%f = div %(12.0), %real" + WHOLE, "?"),
+        ("%f = div %real, %(0.0)" + WHOLE, "?"),
+        ("%f = max %real, %(4.5)" + WHOLE, "max(2*h,9)//2"),
+        ("%f = min %real, %(8.0)" + WHOLE, "min(h,8)"),
         ("%f = sqrt %real" + WHOLE, "?"),
     ],
 )
@@ -87,3 +94,33 @@ def test_what_overflows_is_left_to_the_run():
     graph = graph_of("%x = input : f32[n,3]\n%s = shape %x\n%m = mul %s, %(1000000000)\n%y = cast %m to=i32\nreturn %y")
     assert graph.outputs[0].data is None
     assert reference(graph, {"x": np.zeros((1, 3))})["y"].tolist() == [10**9, 3 * 10**9 - 2**32]
+
+
+@pytest.mark.parametrize("op", ["div", "mod", "rem"])
+def test_a_division_by_zero_is_left_to_the_run(op):
+    graph = graph_of(f"{START}%r = {op} %s, %[1,0,1]\n%y = broadcast %(0.0), %r\nreturn %y")
+    assert str(graph.outputs[0].shape[1]) == "?"
+
+
+def test_floats_that_were_rounded_on_the_way_prove_nothing():
+    graph = graph_of(f"""{START}
+        %few = min %h, %(9)
+        %a = cast %few to=f32
+        %b = add %a, %(33554432.0)
+        %f = sub %b, %(33554432.0){WHOLE}
+        %y = sub %r, %few
+        return %y
+    """)
+    assert graph.outputs[0].data is None
+    assert reference(graph, {"x": np.zeros((1, 3, 5))})["y"].tolist() == [-1]
+
+
+def test_a_scale_that_is_a_quotient_of_sizes_is_known_under_guards_too():
+    graph = graph_of(f"""{START}
+        %twice = add %real, %real
+        %scale = div %twice, %real
+        %y = resize %x, %scale axes=[2] interpolation=nearest coordinates=asymmetric
+        return %y
+    """)
+    for typed in (graph, infer_under_guards(graph, {}).graph):
+        assert str(typed.outputs[0].type) == "f32[n,3,2*h]"

@@ -53,6 +53,8 @@ def test_the_dump_shows_the_padding_type_and_the_filled_pads():
         ("%y = relu %x : f32[3]", "not f32.3"),
         ("%y = frob %x", "not an op"),
         ("%y = input : f32[n//0]", "line 2: a size cannot be divided by 0"),
+        pytest.param(f"%y = input : f32[{'9' * 2400},{'9' * 2400}]", "too large", id="huge sizes"),
+        pytest.param(f"%y = input : f32[{'9' * 2400}*{'9' * 2400}*n]", "too large", id="a huge product"),
         ("%y = input : f32[min(n,]", "expected a size"),
         (f"%y = input : f32[{'(' * 2000}n{')' * 2000}]", "too many brackets"),
         ("%y = pool %x kind=max kernel=[1] padding=custom pads=[(n,0)]", "custom padding needs"),
@@ -83,3 +85,52 @@ def test_a_file_from_a_later_version_asks_for_an_upgrade(tmp_path):
         archive.writestr("nncc-format", "99")
     with pytest.raises(nncc.UnsupportedError, match="upgrade nncc"):
         nncc.load(tmp_path / "new.nncc")
+
+
+def test_a_resize_of_no_axes_keeps_the_shape():
+    graph = parse("""
+        %x = input : f32[n]
+        %none = constant [] : i64[0]
+        %y = resize %x, %none axes=[] interpolation=nearest coordinates=asymmetric aspect=not_larger
+        return %y
+    """)
+    assert str(graph.outputs[0].type) == "f32[n]"
+
+
+def test_a_saved_formula_may_assume_that_axes_of_one_name_are_equal(tmp_path):
+    text = """
+        %x = input : f32[n,1]
+        %twin = input : f32[n,1]
+        %row = input : f32[1,1]
+        %longer = concat %x, %row axis=0 : f32[n+1,1]
+        %y = concat %twin, %longer axis=1 : f32[n,2]
+        return %y
+    """
+    with zipfile.ZipFile(tmp_path / "old.nncc", "w") as archive:
+        archive.writestr("nncc-format", "1")
+        archive.writestr("graph.txt", text)
+    assert str(nncc.load(tmp_path / "old.nncc").outputs[0].type) == "f32[n+1,2]"
+
+
+def test_a_dump_parses_although_a_branch_does_not_fit_the_usual_size():
+    graph = parse("""
+        %flag = input : bool[]
+        %x = input : f32[n]
+        %twin = input : f32[n]
+        %a = shape %x
+        %b = shape %twin
+        %gap = sub %a, %b
+        %zero = constant [0.0] : f32[]
+        %cells = broadcast %zero, %gap
+        %y = if %flag, %cells then={
+          %cells = input : f32[?]
+          %best = arg_max %cells axis=0
+          return %best
+        } otherwise={
+          %cells = input : f32[?]
+          %count = shape %cells
+          return %count
+        }
+        return %y
+    """)
+    assert str(parse(str(graph))) == str(graph)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import nncc
-from nncc.passes.accepted_sizes import AcceptedSizes, accepted_sizes, joint_conditions, nearest_sizes
+from nncc.passes.accepted_sizes import accepted_sizes, joint_conditions, nearest_sizes
 from nncc.passes.shape_inference import infer_under_guards, retype
+from nncc.passes.size_patterns import AcceptedSizes
 from tests.support.graphs import graph_of
 
 PYRAMID = """
@@ -148,3 +149,29 @@ def test_advice_names_only_the_axes_at_fault():
 def test_a_size_that_does_not_fit_names_the_layer_and_the_nearest_that_do():
     with pytest.raises(nncc.ShapeError, match=r'layer "y".*16 or 23 for h \(not 20\)'):
         nncc.compile(model(PYRAMID), backend="interpreter").run({"x": np.zeros((1, 1, 20))})
+
+
+def test_a_condition_beyond_int64_is_worked_out_exactly():
+    graph = model("""
+        %s = shape %x start=2
+        %repeats = concat %[1,1], %s axis=0
+        %square = tile %x, %repeats
+        %t = tile %square, %[1,1,END]
+        %y = pad %t, %[2], %[-END], %[-1] mode=constant
+    """)
+    assert str(accepted(graph)["h"]) == "2 or more"
+
+
+def test_a_model_that_fits_only_an_empty_input_accepts_no_size():
+    graph = model("%t = tile %x, %[1,1,2]\n%y = concat %t, %x axis=1")
+    assert str(accepted(graph)["h"]) == "no size"
+
+
+def test_a_case_that_divides_by_zero_fits_no_size():
+    graph = model("""
+        %squeezed = squeeze %x
+        %axes = shape %squeezed
+        %rank = shape %axes
+        %y = mod %[6], %rank
+    """)
+    assert str(accepted(graph)["h"]) == "2 or more"

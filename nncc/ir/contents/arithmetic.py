@@ -11,7 +11,6 @@ from nncc.ir import ops
 from nncc.ir.dims import (
     UNKNOWN,
     Dim,
-    Symbol,
     all_of,
     at_least,
     at_most,
@@ -30,7 +29,12 @@ from nncc.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType, Te
 Element: TypeAlias = Dim | Ratio | float
 Rule: TypeAlias = Callable[..., Element]
 
-_INTEGERS, _FLOATS = (INT32, INT64), (FLOAT32, FLOAT64)
+_INTEGERS = (INT32, INT64)
+_FLOATS = (FLOAT32, FLOAT64)
+_FOLLOWED = (BOOL, *_INTEGERS, *_FLOATS)
+
+_LARGEST_CAST = np.iinfo(INT32).max
+"""What becomes of a float that an integer cannot hold depends on the processor."""
 
 
 def computed(op: Op, dtype: DType, result: TensorType, operands: Sequence[Array]) -> Array | None:
@@ -38,55 +42,70 @@ def computed(op: Op, dtype: DType, result: TensorType, operands: Sequence[Array]
     if isinstance(op, ops.Reduce):
         return _reduced(op, dtype, *operands)
     if isinstance(op, ops.Range):
-        start, _, step = (bound.item() for bound in operands)
-        counted = [start + index * step for index in range(result.sizes[0])] if dtype in _INTEGERS else None
-        return None if counted is None else np.array(counted, object)
+        return _counted(result.sizes[0], *operands) if dtype in _INTEGERS else None
     rule = _rule(op, dtype)
-    return None if rule is None else np.array([rule(*elements) for elements in np.broadcast(*operands)], object)
+    if rule is None:
+        return None
+    return np.array([rule(*elements) for elements in np.broadcast(*operands)], object)
+
+
+def _counted(count: int, start: Array, end: Array, step: Array) -> Array:
+    elements = [start.item() + index * step.item() for index in range(count)]
+    return np.array(elements, object)
 
 
 def _rule(op: Op, dtype: DType) -> Rule | None:
     """What the op does to single elements. `dtype` is that of its first operand."""
     if isinstance(op, ops.Select):
         return _selected
-    if isinstance(op, ops.Cast):
-        return functools.partial(_cast_float if dtype in _FLOATS else _cast_size, op.to) if _is_plain(dtype) else None
+    if isinstance(op, ops.Cast) and dtype in _FOLLOWED:
+        return functools.partial(_cast_float if dtype in _FLOATS else _cast_size, op.to)
     if dtype in _INTEGERS and op in _ON_SIZES:
-        return lambda *sizes: _fitting(_ON_SIZES[op](*sizes), dtype)
+        return functools.partial(_on_sizes, op, dtype)
     if dtype in _FLOATS and op in _ON_FLOATS:
         return functools.partial(_on_floats, op, dtype)
     return _ON_FLAGS.get(op) if dtype == BOOL else None
 
 
-def _is_plain(dtype: DType) -> bool:
-    return dtype in (BOOL, *_INTEGERS, *_FLOATS)
-
-
 def _reduced(op: ops.Reduce, dtype: DType, x: Array, axes: Array | None = None) -> Array | None:
-    combine = _rule(_COMBINING[op.kind], dtype) if op.kind in _COMBINING and dtype in _INTEGERS else None
-    is_whole_list = x.ndim == 1 and x.size > 0 and (axes is None or axes.size == 1)
-    return np.array(functools.reduce(combine, x.flat), object) if combine and is_whole_list else None
+    if op.kind not in _COMBINING or dtype not in _INTEGERS:
+        return None
+    is_list = x.ndim == 1 and x.size > 0
+    has_axis = axes is None or axes.size == 1
+    if not (is_list and has_axis):
+        return None
+    combine = functools.partial(_on_sizes, _COMBINING[op.kind], dtype)
+    return np.array(functools.reduce(combine, x.flat), object)
+
+
+def _on_sizes(op: Op, dtype: DType, *sizes: Dim) -> Dim:
+    return _fitting(_ON_SIZES[op](*sizes), dtype)
 
 
 def _fitting(size: Dim, dtype: DType) -> Dim:
     limits = np.iinfo(dtype)
-    return provided(all_of(at_least(size, int(limits.min)), at_most(size, int(limits.max))), size)
+    fits = all_of(at_least(size, limits.min), at_most(size, limits.max))
+    return provided(fits, size)
 
 
-def _selected(flag: Dim, a: Any, b: Any) -> Element:
+def _selected(flag: Dim, a: Element, b: Element) -> Element:
     if isinstance(flag, int):
-        picked: Element = a if flag else b
-        return picked
-    return UNKNOWN if isinstance(a, Ratio | float) or isinstance(b, Ratio | float) else chosen(flag, a, b)
+        return a if flag else b
+    if isinstance(a, Ratio | float) or isinstance(b, Ratio | float):
+        return UNKNOWN
+    return chosen(flag, a, b)
+
+
+def _floor_divided(dividend: Dim, divisor: Dim) -> Dim:
+    return UNKNOWN if divisor == 0 else provided(at_least(divisor, 1), dividend // divisor)
 
 
 def _toward_zero(dividend: Dim, divisor: Dim) -> Dim:
-    rounded_down = (dividend + is_negative(dividend) * (divisor - 1)) // divisor
-    return provided(at_least(divisor, 1), rounded_down)
+    return _floor_divided(dividend + is_negative(dividend) * (divisor - 1), divisor)
 
 
 def _modulo(dividend: Dim, divisor: Dim) -> Dim:
-    return provided(at_least(divisor, 1), dividend - dividend // divisor * divisor)
+    return dividend - _floor_divided(dividend, divisor) * divisor
 
 
 def _is_equal(a: Dim, b: Dim) -> Dim:
@@ -94,7 +113,9 @@ def _is_equal(a: Dim, b: Dim) -> Dim:
         return int(proved)
     formula = 1 - least(most(a - b, b - a), 1)
     # Exporters test each entry of a shape against -1, which a size never is.
-    return chosen(is_negative(a), formula, 0) if isinstance(b, int) and b < 0 else formula
+    if isinstance(b, int) and b < 0:
+        return chosen(is_negative(a), formula, 0)
+    return formula
 
 
 def _cast_size(to: DType, size: Dim) -> Element:
@@ -112,7 +133,7 @@ def _cast_float(to: DType, number: Element) -> Element:
         return chosen(is_negative(number.numerator), number.rounded_up(), number.rounded_down())
     if isinstance(number, Ratio):
         return number if to in _FLOATS and number.is_unrounded else UNKNOWN
-    if isinstance(number, float) and abs(number) <= np.iinfo(INT32).max and _is_plain(to):
+    if isinstance(number, float) and abs(number) <= _LARGEST_CAST and to in _FOLLOWED:
         return float(to.type(number)) if to in _FLOATS else int(to.type(number))
     return UNKNOWN
 
@@ -124,9 +145,12 @@ def _on_floats(op: Op, dtype: DType, *elements: Element) -> Element:
             return float(on_numbers(*map(dtype.type, elements)))
     if UNKNOWN in elements:
         return UNKNOWN
-    ratio = on_ratios(*(Ratio.of(element, dtype) if isinstance(element, float) else element for element in elements))
-    # Where the names have cancelled, nothing is left to show that the floats on the way were small enough.
-    return ratio if isinstance(ratio.numerator, Symbol) else UNKNOWN
+    ratios = [Ratio.of(element, dtype) if isinstance(element, float) else element for element in elements]
+    ratio = on_ratios(*ratios)
+    if isinstance(ratio.numerator, int):
+        # Where the names have cancelled, a rounded result would pass for a constant whose error was looked at.
+        return ratio if ratio.is_unrounded else UNKNOWN
+    return UNKNOWN if ratio.numerator is UNKNOWN else ratio
 
 
 _COMBINING = {
@@ -161,8 +185,10 @@ _ON_FLAGS: dict[Op, Rule] = {
 _ON_FLOATS: dict[Op, tuple[Callable[..., Any], Callable[..., Ratio]]] = {
     Unary.FLOOR: (np.floor, lambda ratio: Ratio(ratio.rounded_down())),
     Unary.CEIL: (np.ceil, lambda ratio: Ratio(ratio.rounded_up())),
-    Binary.ADD: (operator.add, Ratio.plus),
-    Binary.SUB: (operator.sub, Ratio.minus),
+    Binary.ADD: (operator.add, lambda a, b: a.combined(b, operator.add)),
+    Binary.SUB: (operator.sub, lambda a, b: a.combined(b, operator.sub)),
+    Binary.MAX: (np.maximum, lambda a, b: a.combined(b, most)),
+    Binary.MIN: (np.minimum, lambda a, b: a.combined(b, least)),
     Binary.MUL: (operator.mul, Ratio.times),
     Binary.DIV: (operator.truediv, Ratio.over),
 }
