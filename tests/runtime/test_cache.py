@@ -5,6 +5,7 @@ import pickle
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +14,16 @@ import pytest
 
 import nncc
 from nncc import watching
+from nncc.analysis.samples import sample_inputs
 from nncc.execution import cache
 from nncc.frontends import loading
-from nncc.native import code
+from nncc.native import code, compiler, target
 from nncc.native.lowering import products
 from nncc.runtime import blueprint, planning
 from tests.support.graphs import DIGITS, assert_close, graph_of, reference
 from tests.support.models import CLASSIFIER, ESPCN, ESPCN_WEIGHTS, caffemodel, onnx_model
 from tests.support.programs import python
+from tests.support.tflite_files import TfliteFile
 
 SCALED = "g (float[n,64] x) => (float[n,64] y) { m = MatMul(x, w)\n y = Relu(m) }"
 ONES = {"x": np.ones((3, 64), np.float32)}
@@ -72,11 +75,15 @@ def in_place(path, old, new):
 
 
 @pytest.mark.filterwarnings("ignore::nncc.NnccWarning")
-@pytest.mark.parametrize("suffix", [".onnx", ".nncc", ".model", ".armnn", ".prototxt"])
+@pytest.mark.parametrize("suffix", [".onnx", ".nncc", ".model", ".armnn", ".prototxt", ".tflite"])
 def test_a_warm_start_loads_no_frontend_no_pass_and_no_llvm(tmp_path, suffix):
     path, weights, shape = tmp_path / f"net{suffix}", None, (1, 1, 12, 10)
     if suffix == ".prototxt":
         path, weights, shape = DIGITS / "digits.prototxt", str(DIGITS / "digits.caffemodel"), (1, 1, 8, 8)
+    elif suffix == ".tflite":
+        file = TfliteFile()
+        file.add("TANH", [file.input((3, 20))])
+        file.save(path)
     else:
         nncc.save(nncc.load(onnx_model(ESPCN, **ESPCN_WEIGHTS), input_shapes={"x": shape}), path)
     script = f"""
@@ -237,6 +244,24 @@ def test_another_processor_or_another_nncc_compiles_anew(tmp_path, monkeypatch, 
         case "limits":
             monkeypatch.setenv("NNCC_MAX_NODES", "500000")
     assert (first_output(path), work.count("plan")) == (2, 2)
+
+
+def test_weights_that_were_packed_for_other_vectors_are_not_borrowed(tmp_path, monkeypatch):
+    graph = graph_of("""
+        %x = input : f32[1,64,16,16]
+        %w = constant : f32[64,64,3,3]
+        %winograd = conv %x, %w kernel=[3,3] padding=same
+        %d = constant : f32[64,1,3,3]
+        %depthwise = conv %winograd, %d kernel=[3,3] groups=64
+        %p = constant : f32[64,64,1,1]
+        %y = conv %depthwise, %p kernel=[1,1]
+        return %y""")
+    nncc.save(graph, tmp_path / "net.nncc")
+    feeds = sample_inputs(graph)
+    for lanes in (4, 8, 16):
+        monkeypatch.setenv("NNCC_VECTOR_BITS", str(32 * lanes))
+        monkeypatch.setattr(compiler, "host", lambda lanes=lanes: replace(target.host(), lanes=lanes))
+        assert_close(nncc.compile(tmp_path / "net.nncc").run(feeds), reference(graph, feeds))
 
 
 @pytest.mark.parametrize("kind", ["model", "plans", "kernel"])

@@ -65,7 +65,7 @@ def prepare_right(schedule: Schedule, right: View, batch_rank: int, rows: int) -
     def pack() -> Array:
         return packed_panels(elements(right), batch_rank, tile.vectors, schedule.target.lanes, schedule.threads)
 
-    packed = schedule.memo.packed(right, ("panels", batch_rank, tile.vectors), pack)
+    packed = schedule.memo.packed(right, ("panels", batch_rank, tile.vectors, schedule.target.lanes), pack)
     return packed_right(packed, batch_rank, tile)
 
 

@@ -120,7 +120,7 @@ def _packed(schedule: Schedule, weights: View) -> View:
     def pack() -> Array:
         return packed_panels(elements(taps), batch_rank=0, vectors=1, lanes=schedule.target.lanes)
 
-    return schedule.memo.packed(taps, "taps", pack)
+    return schedule.memo.packed(taps, ("taps", schedule.target.lanes), pack)
 
 
 def _outer_axis_words(x: View, window: Window, result: Expression) -> list[int]:

@@ -183,7 +183,8 @@ def _prepare_weights(schedule: Schedule, weights: View, schemes: Schemes, tiles:
     def transform() -> Array:
         return _transformed(schedule, elements(weights), schemes, tile.vectors)
 
-    return packed_right(schedule.memo.packed(weights, (schemes, tile.vectors), transform), 1, tile)
+    layout = schemes, tile.vectors, schedule.target.lanes
+    return packed_right(schedule.memo.packed(weights, layout, transform), 1, tile)
 
 
 def _transformed(schedule: Schedule, weights: Array, schemes: Schemes, vectors: int) -> Array:
