@@ -4,14 +4,21 @@ import json
 import re
 import string
 from collections.abc import Callable
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import nncc
-from nncc.cli.options import ModelArgument, ShapesOption, WeightsOption, complain, parse_shapes, print_table
+from nncc.cli.options import (
+    ModelArgument,
+    ShapesOption,
+    WeightsOption,
+    complain,
+    parse_shapes,
+    print_table,
+    spelt_bytes,
+)
 from nncc.errors import printable
 
 _LONGEST_SIZE_NAME = 10  # a name recurs in every row's shape
@@ -81,7 +88,7 @@ def _cells(row: dict[str, Any], shortened: Callable[[str], str]) -> list[str]:
         pads_text(row),
         f"{row['parameters']:,}",
         f"{row['flops']:,}",
-        _bytes(row["activation_bytes"]),
+        spelt_bytes(row["activation_bytes"]),
         *(_field(row["receptive_field"], part) for part in ("size", "stride", "offset")),
     ]
 
@@ -90,10 +97,10 @@ def _print_totals(report: dict[str, Any], shortened: Callable[[str], str]) -> No
     totals = report["totals"]
     if report["sizes"]:
         print(printable(f"pads, FLOPs and memory are for {shortened(_stated_sizes(report))}"))
-    parameters = f"{totals['parameters']:,} parameters ({_bytes(totals['parameter_bytes'])})"
-    costs = f"{totals['flops']:,} FLOPs, {_bytes(totals['activation_bytes'])} of activations"
+    parameters = f"{totals['parameters']:,} parameters ({spelt_bytes(totals['parameter_bytes'])})"
+    costs = f"{totals['flops']:,} FLOPs, {spelt_bytes(totals['activation_bytes'])} of activations"
     print(f"total: {totals['layers']} layers, {parameters}, {costs}")
-    print(f"peak activation memory: {_bytes(totals['peak_activation_bytes'])}")
+    print(f"peak activation memory: {spelt_bytes(totals['peak_activation_bytes'])}")
     formula = shortened(totals["formulas"].get("flops", ""))
     if 0 < len(formula) <= _LONGEST_FORMULA:
         print(printable(f"FLOPs as a formula: {formula}"))
@@ -145,14 +152,6 @@ def _print_support(title: str, support: dict[str, Any]) -> None:
     for number, partition in enumerate(support["partitions"], 1):
         device = "Core ML" if partition["device"] == "coreml" else "the CPU"
         print(printable(f"  partition {number}, on {device}: {', '.join(partition['layers'])}"))
-
-
-def _bytes(number: int) -> str:
-    if number < 1024:
-        return f"{number} B"
-    power = min((number.bit_length() - 1) // 10, 3)
-    # A float cannot hold the figures of an absurd model.
-    return f"{Decimal(number) / 1024**power:.1f} {'KMG'[power - 1]}iB"
 
 
 def _field(field: dict[str, list[float | None]] | None, part: str) -> str:

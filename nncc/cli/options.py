@@ -5,6 +5,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
@@ -114,4 +115,5 @@ def spelt_bytes(number: int) -> str:
     if number < 1024:
         return f"{number} B"
     power = min((number.bit_length() - 1) // 10, 3)
-    return f"{number / 1024**power:.1f} {'KMG'[power - 1]}iB"
+    # A float cannot hold the figures of an absurd model.
+    return f"{Decimal(number) / 1024**power:.1f} {'KMG'[power - 1]}iB"

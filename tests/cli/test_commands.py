@@ -65,6 +65,7 @@ def test_inspect_bench_and_build(tmp_path):
 def test_exit_statuses(tmp_path):
     assert "missing.onnx: cannot be read" in nncc_command("run", "missing.onnx", status=1).stderr
     nncc_command("run", *NET, "--top", 0, status=2)
+    assert "Missing argument" in nncc_command("run", status=2).stderr
     nncc_command("diff", "missing.onnx", status=2)
     (tmp_path / "other.prototxt").write_text(PROTOTXT.read_text().replace("pool: MAX", "pool: AVE"))
     assert 'layer "pool"' in nncc_command("diff", *NET, tmp_path / "other.prototxt", status=1).stdout
