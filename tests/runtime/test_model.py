@@ -2,6 +2,7 @@ import gc
 import multiprocessing
 import pickle
 import signal
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -125,6 +126,7 @@ def test_changing_sizes_do_not_grow_memory(monkeypatch):
         for height in heights:
             model.run(frame(height, 20))
         gc.collect()
+        sys._clear_type_cache()  # Python keeps up to 4,096 names of attributes there
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
