@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nncc.errors import InputError, located
 from nncc.files import FilePath, as_path
-from nncc.ir.graph import Graph
 from nncc.runtime import Model
 from nncc.runtime.blueprint import Request
 
 if TYPE_CHECKING:
+    from nncc.ir.graph import Graph
     from nncc.ir.input_shapes import InputShapes
 
-Source: TypeAlias = FilePath | Graph | Any
-"""A model's path, a graph, or an `onnx.ModelProto`."""
+Source: TypeAlias = FilePath | Any
+"""A model's path, a `Graph`, or an `onnx.ModelProto`."""
 
 
 def load(source: Source, *, weights: FilePath | None = None, input_shapes: InputShapes | None = None) -> Graph:
@@ -57,6 +57,7 @@ def compile(
 def save(graph: Graph, path: FilePath) -> None:
     """Writes the graph, whole or not at all, in the format that the suffix names."""
     from nncc.exporters import export
+    from nncc.ir.graph import Graph
 
     if not isinstance(graph, Graph):
         raise InputError(f"save takes a graph from nncc.load, not a {type(graph).__name__}")

@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -93,7 +92,7 @@ def replacing(path: Path, suffix: str = ".part") -> Iterator[Path]:
         is_package = suffix == ".mlpackage" and (target / "Manifest.json").is_file()
         if target.exists() and not target.is_file() and not is_package:
             raise NnccError(f"{path}: cannot be written: it is not an ordinary file")
-        draft = target.with_name(f".nncc-{secrets.token_hex(6)}{suffix}")
+        draft = target.with_name(f".nncc-{os.urandom(6).hex()}{suffix}")
         yield draft
         if draft.is_dir() and target.exists():
             # A folder cannot be renamed over another, so the old one steps aside, and is removed as the draft.

@@ -1,6 +1,5 @@
 """What a compiled model depends on: the files that were read for it, and the warnings that it gave."""
 
-import hashlib
 import sys
 import time
 import warnings
@@ -9,6 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
+
+import xxhash
 
 from nncc.errors import NnccWarning
 
@@ -79,8 +80,11 @@ def _stamp(path: str) -> Stamp | None:
 
 
 def _digest(path: str) -> bytes:
+    digest = xxhash.xxh3_128()
     with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+        while block := file.read(1 << 18):
+            digest.update(block)
+    return digest.digest()
 
 
 def _settles(changed: int) -> bool:

@@ -4,7 +4,6 @@ A damaged, full or read-only cache costs only time: no fault of its own comes ou
 """
 
 import functools
-import hashlib
 import mmap
 import os
 import re
@@ -67,7 +66,7 @@ def is_on() -> bool:
 
 def key_of(*facts: object) -> str:
     """For a file's name. Any change to nncc's own sources changes it, so that no edit or upgrade meets stale code."""
-    return hashlib.sha256(ascii((_sources_digest(), facts)).encode()).hexdigest()[:32]
+    return xxhash.xxh3_128_hexdigest(ascii((_sources_digest(), facts)).encode())
 
 
 @functools.cache

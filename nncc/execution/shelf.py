@@ -19,7 +19,6 @@ from nncc.execution import cache
 from nncc.execution.image import Array
 from nncc.execution.table import aligned
 
-Reducers = Mapping[type, Callable[[Any], Any]]
 _CONTENTS_PLACE = struct.Struct("<Q")
 
 
@@ -40,8 +39,7 @@ class _Place(NamedTuple):
 class Shelf:
     """The entries that one model has open. They stay valid whatever becomes of their files."""
 
-    def __init__(self, reducers: Reducers) -> None:
-        self._reducers = reducers
+    def __init__(self) -> None:
         self._files: dict[str, cache.Opened] = {}
         self._arrays: dict[_Place, Array] = {}
         self._places: dict[int, _Place] = {}
@@ -77,7 +75,7 @@ class Shelf:
     def write(self, name: str, **parts: Any) -> bool:
         """Whether an entry of that name is open afterwards. It may be one that another process has just written."""
         draft = _Draft(self._places)
-        pickles = {part: draft.pickled(contents, self._reducers) for part, contents in parts.items()}
+        pickles = {part: draft.pickled(contents) for part, contents in parts.items()}
         spans = {part: (draft.add(pickled), draft.nbytes) for part, pickled in pickles.items()}
         draft.add(_CONTENTS_PLACE.pack(draft.add(pickle.dumps(spans))))
         cache.write_file(name, draft.pieces, draft.nbytes, draft.needs)
@@ -115,9 +113,9 @@ class _Draft:
         self.nbytes += len(piece)
         return self.nbytes - len(piece)
 
-    def pickled(self, contents: Any, reducers: Reducers) -> bytes:
+    def pickled(self, contents: Any) -> bytes:
         file = io.BytesIO()
-        _Writer(file, reducers, self._place_of).dump(contents)
+        _Writer(file, self._place_of).dump(contents)
         return file.getvalue()
 
     def _place_of(self, array: Array) -> _Place:
@@ -133,8 +131,7 @@ class _Draft:
 
 
 class _Writer(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, reducers: Reducers, place_of: Callable[[Array], _Place]) -> None:
-        self.dispatch_table = reducers
+    def __init__(self, file: io.BytesIO, place_of: Callable[[Array], _Place]) -> None:
         self._place_of = place_of
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
 

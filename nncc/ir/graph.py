@@ -74,6 +74,10 @@ class Value:
     def __repr__(self) -> str:
         return f"%{spelt_name(self.name)} : {self.type}"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without its producer, or a part of a graph would bring along all that comes before it."""
+        return Value, (self.name, self.type, None, self.data)
+
 
 @dataclass(eq=False, repr=False)
 class Node:
@@ -91,6 +95,16 @@ class Node:
     def place(self) -> Origin:
         """Where messages say that this node is."""
         return self.origin or Origin(self.outputs[0].name, self.op.mnemonic)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _producer, (self.op, self.inputs, self.outputs, self.origin)
+
+
+def _producer(op: Op, inputs: tuple[Value, ...], outputs: tuple[Value, ...], origin: Origin | None) -> Node:
+    node = Node(op, inputs, outputs, origin)
+    for value in outputs:
+        value.producer = node
+    return node
 
 
 @dataclass(frozen=True, eq=False, repr=False)

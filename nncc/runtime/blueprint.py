@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nncc.execution import cache
 from nncc.execution.processors import processor_identity
-from nncc.execution.shelf import Reducers, Shelf
-from nncc.ir.dims import Symbol
-from nncc.ir.graph import Graph, Node, Origin, Value
-from nncc.ir.op import Op
+from nncc.execution.shelf import Shelf
+from nncc.runtime.header import Header
 from nncc.watching import Watched, warn, watching
+
+if TYPE_CHECKING:
+    from nncc.ir.graph import Graph, Value
 
 _WORTH_COLLECTING = 32 << 20
 """Bytes of weights, beside whose packing a run of the garbage collector is short."""
@@ -30,14 +32,9 @@ class Request(NamedTuple):
     options: object
 
 
-class Header(NamedTuple):
-    """All that a call needs to know of the graph, once it has a plan."""
-
+class Ends(NamedTuple):
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
-    deciding: tuple[int, ...]
-    """The inputs on whose contents a plan depends."""
-    source: str
 
 
 class Stored(NamedTuple):
@@ -52,6 +49,9 @@ class Stored(NamedTuple):
     def plans_prefix(self) -> str:
         return f"plans-{self.key}-"
 
+    def read(self, part: str) -> Any:
+        return self.shelf.read(self.name, part)
+
 
 class Blueprint:
     def __init__(self, header: Header, home: Graph | Stored) -> None:
@@ -59,25 +59,31 @@ class Blueprint:
         self.stored = home if isinstance(home, Stored) else None
         self._home = home
 
+    @functools.cached_property
+    def ends(self) -> Ends:
+        if isinstance(self._home, Stored):
+            return Ends(*self._home.read("ends"))
+        return Ends(self._home.inputs, self._home.outputs)
+
     @property
     def graph(self) -> Graph:
         if isinstance(self._home, Stored):
-            self._home = self._home.shelf.read(self._home.name, "graph")
-        assert isinstance(self._home, Graph)
+            graph: Graph = self._home.read("graph")
+            self._home = graph
         return self._home
 
 
 def blueprint_for(source: Graph | Request, *, optimize: bool, may_cache: bool) -> Blueprint:
-    if isinstance(source, Graph):
+    if not isinstance(source, Request):
         return _drawn(source, optimize)
     key = _key(source, optimize) if may_cache and cache.is_on() else None
     if key is None:
         return _drawn(source.load(), optimize)
-    stored = Stored(Shelf(_REDUCERS), key)
+    stored = Stored(Shelf(), key)
     if watched := _current(stored):
         for message in watched.warnings:
             warn(message)
-        return Blueprint(stored.shelf.read(stored.name, "header"), stored)
+        return Blueprint(stored.read("header"), stored)
     return _drawn_into(stored, source, optimize)
 
 
@@ -91,21 +97,21 @@ def _drawn_into(stored: Stored, request: Request, optimize: bool) -> Blueprint:
     with watching() as watched:
         fresh = _drawn(request.load(), optimize)
     if watched.is_current():
-        stored.shelf.write(stored.name, watched=watched, header=fresh.header, graph=fresh.graph)
+        stored.shelf.write(stored.name, watched=watched, header=fresh.header, ends=fresh.ends, graph=fresh.graph)
     if not _current(stored):
         return fresh
     weights = sum(value.data.nbytes for value in fresh.graph.values() if value.data is not None)
     del fresh
     if weights > _WORTH_COLLECTING:
         gc.collect()  # nodes and values point at each other, and so would hold on to the file's contents
-    return Blueprint(stored.shelf.read(stored.name, "header"), stored)
+    return Blueprint(stored.read("header"), stored)
 
 
 def _current(stored: Stored) -> Watched | None:
     """What the stored model was made from, unless there is none, or those files have changed since."""
     if not stored.shelf.open(stored.name):
         return None
-    watched: Watched = stored.shelf.read(stored.name, "watched")
+    watched: Watched = stored.read("watched")
     if watched.is_current():
         return watched
     for name in (stored.name, *(file.name for file in cache.listing(stored.plans_prefix))):
@@ -128,29 +134,12 @@ def _plain(option: object) -> object:
     """The option as data whose text says all about it. Raises `TypeError` for anything else."""
     if option is None or isinstance(option, str | int | np.integer):
         return option
-    if isinstance(option, Symbol):
-        return {"size": str(option)}
     if isinstance(option, Mapping):
         return {"items": _plain(list(option.items()))}
     if isinstance(option, list | tuple | np.ndarray):
         return list(map(_plain, option))
+    from nncc.ir.dims import Symbol
+
+    if isinstance(option, Symbol):
+        return {"size": str(option)}
     raise TypeError
-
-
-def _node(op: Op, inputs: tuple[Value, ...], outputs: tuple[Value, ...], origin: Origin | None) -> Node:
-    node = Node(op, inputs, outputs, origin)
-    for value in outputs:
-        value.producer = node
-    return node
-
-
-def _reduced_value(value: Value) -> Any:
-    return Value, (value.name, value.type, None, value.data)
-
-
-def _reduced_node(node: Node) -> Any:
-    return _node, (node.op, node.inputs, node.outputs, node.origin)
-
-
-_REDUCERS: Reducers = {Value: _reduced_value, Node: _reduced_node}
-"""A value is stored without its producer, or a part of a graph would bring along all that comes before it."""

@@ -11,7 +11,6 @@ import numpy as np
 from nncc.execution import cache
 from nncc.execution.program import BadIndexError, StepTime
 from nncc.execution.shelf import GoneError
-from nncc.ir.dims import is_static
 from nncc.runtime.blueprint import Blueprint, Stored
 from nncc.runtime.executor import Executor, PlanCache, copied
 
@@ -30,8 +29,8 @@ class Engine:
         self._root = Executor(blueprint, name=None)
         self._is_started = blueprint.stored is None
         header = blueprint.header
-        if not header.deciding and all(is_static(value.shape) for value in header.inputs):
-            blanks = [np.broadcast_to(0, value.tensor.sizes) for value in header.inputs]
+        if not header.deciding and all(port.is_fixed for port in header.ports):
+            blanks = [np.broadcast_to(0, port.sizes or ()) for port in header.ports]
             self._start(blanks, lambda: self._root.plan(blanks, self._plans))
 
     def run(self, operands: Sequence[Any], times: list[StepTime] | None = None) -> list[Any]:

@@ -11,10 +11,10 @@ import numpy as np
 
 from nncc.execution.memory import Arenas
 from nncc.execution.program import Program, StepTime
-from nncc.ir.graph import Value
 from nncc.runtime.blueprint import Blueprint
 
 if TYPE_CHECKING:
+    from nncc.ir.graph import Value
     from nncc.native.lowering.memo import Notes
     from nncc.runtime.planning import Planner
 

@@ -41,8 +41,7 @@ def _tensor(name: str, type: TensorType, given: Any) -> Array:
         array = np.asarray(given)
     except (ValueError, TypeError) as error:
         raise InputError(f"input {quoted(name)} is not an array: {error}") from None
-    # The first test is only for speed: it settles the usual case, at every run.
-    if array.shape != type.shape and not has_fixed_sizes(array.shape, type.shape):
+    if not has_fixed_sizes(array.shape, type.shape):
         raise InputError(_wrong_shape(name, type, array))
     return array if array.dtype == type.dtype else _converted(name, array, type.dtype)
 

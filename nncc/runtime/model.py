@@ -5,18 +5,19 @@ from __future__ import annotations
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nncc.errors import InputError, ShapeError, located
 from nncc.execution.processors import threads_for
 from nncc.execution.program import StepTime
-from nncc.ir.graph import Graph, Value
 from nncc.runtime.blueprint import Blueprint, Request, blueprint_for
 from nncc.runtime.engine import Engine
 from nncc.runtime.executor import copied
-from nncc.runtime.feeds import arrange
+
+if TYPE_CHECKING:
+    from nncc.ir.graph import Graph, Value
 
 BACKENDS = ("native", "interpreter")
 
@@ -38,10 +39,18 @@ class Model:
         self._wanted_threads = threads
         self._start(blueprint_for(graph, optimize=optimize, may_cache=backend == "native"))
 
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return self._blueprint.ends.inputs
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self._blueprint.ends.outputs
+
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the model's order."""
         results = self._call(inputs, times=None)
-        return {value.name: result for value, result in zip(self.outputs, results, strict=True)}
+        return dict(zip(self._blueprint.header.output_names, results, strict=True))
 
     def profile(self, inputs: Mapping[str, Any]) -> list[StepTime]:
         """One run's time for each step, and which kernel ran it."""
@@ -51,8 +60,6 @@ class Model:
 
     def _start(self, blueprint: Blueprint) -> None:
         self._blueprint = blueprint
-        self.inputs: tuple[Value, ...] = blueprint.header.inputs
-        self.outputs: tuple[Value, ...] = blueprint.header.outputs
         self.threads = 1
         self._engine = None
         if self.backend == "native":
@@ -62,11 +69,16 @@ class Model:
 
     def _call(self, inputs: Mapping[str, Any], times: list[StepTime] | None) -> list[Any]:
         with located(self._blueprint.header.source):
-            operands = arrange(self.inputs, inputs)
+            operands = self._blueprint.header.as_they_are(inputs) or self._arranged(inputs)
             try:
                 return self._engine.run(operands, times) if self._engine else self._interpret(operands, times)
             except ShapeError as error:
                 raise self._with_nearest_sizes(error, operands) from None
+
+    def _arranged(self, inputs: Mapping[str, Any]) -> list[Any]:
+        from nncc.runtime.feeds import arrange
+
+        return arrange(self.inputs, inputs)
 
     def _interpret(self, operands: Sequence[Any], times: list[StepTime] | None) -> list[Any]:
         from nncc.runtime.stages import Interpreted

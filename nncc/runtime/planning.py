@@ -14,8 +14,9 @@ from nncc.native.lowering.memo import Notes
 from nncc.native.plan.text import format_plan
 from nncc.native.plan.verifier import verify
 from nncc.passes.dead_code import needed_nodes
-from nncc.runtime.blueprint import Blueprint, Header
+from nncc.runtime.blueprint import Blueprint
 from nncc.runtime.executor import Executor, Native, Stage, Stages
+from nncc.runtime.header import FREE, Header, Port
 from nncc.runtime.specialize import deciding_inputs, specialize
 from nncc.runtime.stages import Interpreted, Repeated
 
@@ -27,9 +28,16 @@ def prepared(graph: Graph, *, optimize: bool) -> Blueprint:
 
 
 def _blueprint(graph: Graph) -> Blueprint:
-    outputs = tuple(Value(value.name, value.type) for value in graph.outputs)
+    ports = tuple(map(_port, graph.inputs))
+    output_names = tuple(value.name for value in graph.outputs)
     deciding = tuple(deciding_inputs(graph.nodes, graph.inputs))
-    return Blueprint(Header(graph.inputs, outputs, deciding, graph.source), graph)
+    return Blueprint(Header(ports, output_names, deciding, graph.source), graph)
+
+
+def _port(value: Value) -> Port:
+    if value.shape is None:
+        return Port(value.name, value.dtype, None)
+    return Port(value.name, value.dtype, tuple(size if isinstance(size, int) else FREE for size in value.shape))
 
 
 class _Division(NamedTuple):

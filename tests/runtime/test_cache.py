@@ -76,7 +76,7 @@ def in_place(path, old, new):
 
 @pytest.mark.filterwarnings("ignore::nncc.NnccWarning")
 @pytest.mark.parametrize("suffix", [".onnx", ".nncc", ".model", ".armnn", ".prototxt", ".tflite"])
-def test_a_warm_start_loads_no_frontend_no_pass_and_no_llvm(tmp_path, suffix):
+def test_a_warm_start_loads_no_frontend_no_ir_and_no_llvm(tmp_path, suffix):
     path, weights, shape = tmp_path / f"net{suffix}", None, (1, 1, 12, 10)
     if suffix == ".prototxt":
         path, weights, shape = DIGITS / "digits.prototxt", str(DIGITS / "digits.caffemodel"), (1, 1, 8, 8)
@@ -86,12 +86,13 @@ def test_a_warm_start_loads_no_frontend_no_pass_and_no_llvm(tmp_path, suffix):
         file.save(path)
     else:
         nncc.save(nncc.load(onnx_model(ESPCN, **ESPCN_WEIGHTS), input_shapes={"x": shape}), path)
+    (first,) = nncc.load(path).inputs
     script = f"""
         import sys, numpy as np, nncc
         model = nncc.compile(r"{path}", weights={weights!r})
-        shape = [size if isinstance(size, int) else 9 for size in model.inputs[0].shape]
-        (result,) = model.run({{model.inputs[0].name: np.linspace(0, 1, np.prod(shape)).reshape(shape)}}).values()
-        heavy = ["onnx", "llvmlite", "tflite", "nncc.frontends", "nncc.passes", "nncc.native", "nncc.interpreter"]
+        x = np.linspace(0, 1, np.prod({first.shape}), dtype="f").reshape({first.shape})
+        (result,) = model.run({{"{first.name}": x}}).values()
+        heavy = ["onnx", "llvmlite", "tflite", "nncc.frontends", "nncc.ir", "nncc.native"]
         print(result.tobytes().hex(), *(name for name in heavy if name in sys.modules))
     """
     cold, warm = python(script).split(), python(script).split()

@@ -27,7 +27,7 @@ def shapes_differ(a: Shape | None, b: Shape | None) -> bool:
 
 
 def has_fixed_sizes(array_shape: tuple[int, ...], shape: Shape | None) -> bool:
-    """Whether an array has the rank and the fixed sizes of a shape. Quick enough to ask at every run."""
+    """Whether an array has the rank and the fixed sizes of a shape."""
     if shape is None:
         return True
     if len(array_shape) != len(shape):

@@ -1,0 +1,43 @@
+"""What a call needs to know of a model, as plain data: a start from the cache imports none of the IR."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+FREE = -1
+
+
+class Port(NamedTuple):
+    """An input. Only a tensor of known rank has `sizes`, each a number or `FREE`."""
+
+    name: str
+    dtype: np.dtype[Any]
+    sizes: tuple[int, ...] | None
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.sizes is not None and FREE not in self.sizes
+
+    def takes(self, given: object) -> bool:
+        if type(given) is not np.ndarray or given.dtype != self.dtype or self.sizes is None:
+            return False
+        if given.shape == self.sizes:
+            return True
+        pairs = zip(given.shape, self.sizes, strict=False)
+        return given.ndim == len(self.sizes) and all(fixed in (FREE, size) for size, fixed in pairs)
+
+
+class Header(NamedTuple):
+    ports: tuple[Port, ...]
+    output_names: tuple[str, ...]
+    deciding: tuple[int, ...]
+    """The inputs on whose contents a plan depends."""
+    source: str
+
+    def as_they_are(self, feeds: Mapping[str, Any]) -> list[Any] | None:
+        """The feeds in order, unless any has to be converted or refused, which `feeds.arrange` does."""
+        if type(feeds) is not dict or len(feeds) != len(self.ports):
+            return None
+        operands = [feeds.get(port.name) for port in self.ports]
+        return operands if all(map(Port.takes, self.ports, operands)) else None
