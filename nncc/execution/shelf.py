@@ -10,16 +10,19 @@ import io
 import mmap
 import pickle
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from nncc.execution import cache
 from nncc.execution.image import Array
 from nncc.execution.table import aligned
 
 _CONTENTS_PLACE = struct.Struct("<Q")
+_WORTH_AN_ENTRY = 4 << 20
+"""Bytes that take longer to write than one more file takes to open, many times over."""
 
 
 class GoneError(Exception):
@@ -43,6 +46,7 @@ class Shelf:
         self._files: dict[str, cache.Opened] = {}
         self._arrays: dict[_Place, Array] = {}
         self._places: dict[int, _Place] = {}
+        self._written_ahead: dict[int, tuple[_Place, Array]] = {}
 
     def open(self, name: str) -> bool:
         if name not in self._files and (opened := cache.open_file(name)):
@@ -74,7 +78,22 @@ class Shelf:
 
     def write(self, name: str, **parts: Any) -> bool:
         """Whether an entry of that name is open afterwards. It may be one that another process has just written."""
-        draft = _Draft(self._places)
+        written, self._written_ahead = self._written_ahead, {}
+        return self._write(name, self._places | {key: place for key, (place, _) in written.items()}, parts)
+
+    def write_ahead(self, prefix: str, arrays: Sequence[Array]) -> None:
+        """Takes the slow part off the next `write`. The entry is named for its contents, so any of that name serves."""
+        new = [array for array in arrays if not self.holds(array) and id(array) not in self._written_ahead]
+        if sum(array.nbytes for array in new) < _WORTH_AN_ENTRY:
+            return
+        facts = [(array.dtype, array.shape, xxhash.xxh3_128_digest(_bytes_of(array))) for array in new]
+        name = prefix + cache.key_of(facts)
+        if self.open(name) or self._write(name, {}, {"arrays": new}):
+            for array, mapped in zip(new, self.read(name, "arrays"), strict=True):
+                self._written_ahead[id(array)] = self._places[id(mapped)], array
+
+    def _write(self, name: str, known: Mapping[int, _Place], parts: Mapping[str, Any]) -> bool:
+        draft = _Draft(known)
         pickles = {part: draft.pickled(contents) for part, contents in parts.items()}
         spans = {part: (draft.add(pickled), draft.nbytes) for part, pickled in pickles.items()}
         draft.add(_CONTENTS_PLACE.pack(draft.add(pickle.dumps(spans))))
@@ -95,6 +114,10 @@ class Shelf:
             array = np.ndarray(place.shape, place.dtype, self._files[place.entry].contents, place.offset)
             self._places[id(self._arrays.setdefault(place, array))] = place
         return self._arrays[place]
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.ravel().view(np.uint8).data
 
 
 class _Draft:
@@ -124,7 +147,7 @@ class _Draft:
             return place
         if id(array) not in self._own:
             self.add(bytes(aligned(self.nbytes) - self.nbytes))
-            offset = self.add(array.ravel().view(np.uint8).data)
+            offset = self.add(_bytes_of(array))
             # The array is kept, so that its identity cannot pass to another.
             self._own[id(array)] = _Place("", b"", offset, array.dtype, array.shape), array
         return self._own[id(array)][0]

@@ -40,17 +40,12 @@ def code_of(generator: Generator, target: Target) -> Code:
     if code := _codes.get((generator, target)):
         return code
     name = f"kernel-{cache.key_of(generator, target)}"
-    with _lock:
-        if (generator, target) not in _codes:
-            contents = cache.remembered(name, lambda: _compile(generator, target))
-            _codes[generator, target] = Code(name, contents, PAGE if target.is_arm else ALIGNMENT)
-    return _codes[generator, target]
+    contents = cache.remembered(name, lambda: _compile(generator, target))
+    return _codes.setdefault((generator, target), Code(name, contents, PAGE if target.is_arm else ALIGNMENT))
 
 
 def _compile(generator: Generator, target: Target) -> bytes:
     """As for Linux on every system, so that there is one object format to link. Only Python's own call differs."""
-    from nncc.native.codegen.llvm import compile_object  # slow to load, and not needed while the cache has the code
-
     if not (target.is_x86 or target.is_arm):
         raise UnsupportedError(f"there is no code generator for {target.triple}; use --backend interpreter")
     is_windows = "windows" in target.triple
@@ -61,7 +56,10 @@ def _compile(generator: Generator, target: Target) -> bytes:
         # Windows grows a stack page by page, and keeps nothing that lies below its end.
         attributes='noredzone "probe-stack"="inline-asm"' if is_windows else "",
     )
-    return flatten(compile_object(text, _as_for_linux(target)))
+    with _lock:
+        from nncc.native.codegen.llvm import compile_object  # slow to load, and not needed while the cache has the code
+
+        return flatten(compile_object(text, _as_for_linux(target)))
 
 
 def _as_for_linux(target: Target) -> Target:

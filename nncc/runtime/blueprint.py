@@ -20,7 +20,7 @@ from nncc.watching import Watched, warn, watching
 if TYPE_CHECKING:
     from nncc.ir.graph import Graph, Value
 
-_WORTH_COLLECTING = 32 << 20
+_WORTH_COLLECTING = 4 << 20
 """Bytes of weights, beside whose packing a run of the garbage collector is short."""
 
 
@@ -48,6 +48,10 @@ class Stored(NamedTuple):
     @property
     def plans_prefix(self) -> str:
         return f"plans-{self.key}-"
+
+    @property
+    def weights_prefix(self) -> str:
+        return f"weights-{self.key}-"
 
     def read(self, part: str) -> Any:
         return self.shelf.read(self.name, part)
@@ -114,8 +118,9 @@ def _current(stored: Stored) -> Watched | None:
     watched: Watched = stored.read("watched")
     if watched.is_current():
         return watched
-    for name in (stored.name, *(file.name for file in cache.listing(stored.plans_prefix))):
-        stored.shelf.discard(name)
+    for file in cache.listing():
+        if stored.key in file.name:
+            stored.shelf.discard(file.name)
     return None
 
 

@@ -61,13 +61,17 @@ class Engine:
         return stored.plans_prefix + cache.key_of(*facts)
 
     def _call_and_store(self, stored: Stored, name: str, call: Callable[[], Result]) -> Result:
-        memo = self._plans.planner.memo
+        compiler = self._plans.planner.compiler
         for lender in sorted(cache.listing(stored.plans_prefix))[-_MOST_LENDERS:]:
             if stored.shelf.open(lender.name) and (notes := _notes(stored, lender.name)):
-                memo.borrow(notes)
-        result = call()
+                compiler.memo.borrow(notes)
+        compiler.on_packed = functools.partial(stored.shelf.write_ahead, stored.weights_prefix)
+        try:
+            result = call()
+        finally:
+            compiler.on_packed = None
         self._is_started = True
-        stored.shelf.write(name, plans=self._plans.kept, notes=memo.notes(stored.shelf.holds))
+        stored.shelf.write(name, plans=self._plans.kept, notes=compiler.memo.notes(stored.shelf.holds))
         # From now on it runs as the next process will, on pages that they share.
         self._adopt(stored, name)
         stored.shelf.let_go_of_pages()

@@ -55,11 +55,10 @@ class _Division(NamedTuple):
 
 class Planner:
     def __init__(self, threads: int, notes: Notes | None = None) -> None:
-        self._compiler = native.Compiler(threads)
+        self.compiler = native.Compiler(threads)
         self._bodies: dict[Graph, Executor] = {}
-        self.memo = self._compiler.memo
         if notes:
-            self.memo.adopt(notes)
+            self.compiler.memo.adopt(notes)
 
     def plan(self, executor: Executor, operands: Sequence[Any]) -> Stages:
         division = _divided(executor, operands)
@@ -89,7 +88,7 @@ class Planner:
         texts = []
         for part, is_native in division.parts:
             if is_native:
-                plan = self._compiler.lower(part)
+                plan = self.compiler.lower(part)
                 verify(plan)
                 texts.append(format_plan(plan))
             else:
@@ -100,7 +99,7 @@ class Planner:
 
     def _stage(self, graph: Graph, is_native: bool) -> Stage:
         if is_native:
-            return Native(Program(self._compiler.compile(graph)))
+            return Native(Program(self.compiler.compile(graph)))
         op = graph.nodes[0].op
         if not isinstance(op, Loop):
             return Interpreted(graph)

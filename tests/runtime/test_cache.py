@@ -135,6 +135,21 @@ def test_first_calls_at_other_sizes_share_packed_weights_but_not_choices(tmp_pat
     )
 
 
+def test_large_packed_weights_are_an_entry_of_their_own_that_may_be_lost(tmp_path, folder, work):
+    path, feeds = tmp_path / "net.onnx", {"x": np.ones((3, 1024), np.float32)}
+    for seed in (0, 1):
+        weights = np.random.default_rng(seed).random((1024, 1024), np.float32)
+        onnx.save(onnx_model(SCALED.replace("64", "1024"), w=weights), path)
+        for packings in (1, 0, 1):
+            work.clear()
+            assert_close(nncc.compile(path).run(feeds), {"y": feeds["x"] @ weights})
+            assert work.count("packed_panels") == packings
+            (packed,), (plans,) = entries(folder, "weights"), entries(folder, "plans")
+            assert plans.stat().st_size < weights.nbytes < packed.stat().st_size
+            if not packings:
+                packed.unlink()
+
+
 @pytest.mark.parametrize(
     "text",
     [

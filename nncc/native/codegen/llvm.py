@@ -25,12 +25,12 @@ def compile_object(text: str, target: Target) -> bytes:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    _initialize()
+    if llvm.get_process_triple().partition("-")[0] == target.triple.partition("-")[0]:
+        # The other targets would cost 8 MiB.
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     backend = llvm.Target.from_triple(target.triple)
     return backend.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
-
-
-@functools.cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()

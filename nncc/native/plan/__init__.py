@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nncc.ir.graph import Value
+from nncc.ir.types import Array
 from nncc.native.codegen.kernel import Kernel
 from nncc.native.views import Address, Buffer
 
@@ -54,3 +55,7 @@ class Plan:
     scratch_bytes: int
     threads: int
     lanes: int
+
+    def constants(self) -> list[Array]:
+        buffers = (buffer for step in self.steps for call in step.calls for buffer in call.buffers())
+        return list({id(buffer.data): buffer.data for buffer in buffers if buffer.data is not None}.values())
