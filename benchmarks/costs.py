@@ -15,12 +15,12 @@ import networks
 
 import nncc
 
-# Each runs in a new process. The clock starts once the libraries are imported.
+# Each runs in a new process.
 PEAK = 'print(f\'{open("/proc/self/status").read().split("VmHWM:")[1].split()[0]} kB\')'
 PRELUDE = (
     "import sys, time, numpy as np; path, marks = sys.argv[1], []\ndef mark(): marks.append(time.perf_counter())\n"
 )
-NNCC = "import nncc.api, nncc.frontends.onnx, nncc.native.execution.program, nncc.native.lowering.graph\n"
+COMPILER = "import nncc.api, nncc.frontends.onnx, nncc.runtime.planning\n"
 TIMES = "print(*(f'{seconds:.2f} s' for seconds in np.diff(marks)), sep=' | ', end=' | ')\n"
 PICTURE = "{'x': np.zeros((1, 3, 224, 224), 'f')}"
 
@@ -36,10 +36,9 @@ def start(path):
     path.write_bytes(networks.NETWORKS["ResNet-50"]().SerializeToString())
     for attempt in range(3):
         for label in ("cold", "cached"):
-            measure(
-                f"nncc, {label}", f"{NNCC}mark(); nncc.compile(path).run({PICTURE})", path, path.parent / str(attempt)
-            )
-        peer = f"import onnxruntime; mark(); onnxruntime.InferenceSession(path).run(None, {PICTURE})"
+            ours = f"mark(); import nncc; nncc.compile(path).run({PICTURE})"
+            measure(f"nncc, {label}", ours, path, path.parent / str(attempt))
+        peer = f"mark(); import onnxruntime; onnxruntime.InferenceSession(path).run(None, {PICTURE})"
         measure("ONNX Runtime", peer, path, "")
 
 
@@ -52,7 +51,7 @@ def growth(path):
     ):
         for size in sizes:
             path.write_bytes(make(size).SerializeToString())
-            measure(f"{make.__name__} {size}", NNCC + steps, path, path.parent)
+            measure(f"{make.__name__} {size}", COMPILER + steps, path, path.parent)
 
 
 def ffmpeg(path):

@@ -19,7 +19,7 @@ Visit: TypeAlias = Callable[[AnyBuilder, Node, tuple[Value, ...]], Sequence[Valu
 
 def keep(b: Builder, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
     """The visitor that changes nothing but the operands."""
-    kept = moved(b, node, operands)
+    kept = node if operands == node.inputs else retyped(b, node, operands)
     b.append(kept)
     return kept.outputs
 
@@ -57,8 +57,22 @@ def inline(b: Builder, graph: Graph, operands: Sequence[Value]) -> list[Value]:
 
 
 def moved(b: Builder, node: Node, operands: tuple[Value, ...]) -> Node:
-    """The node on these operands, not yet in the graph. It is shared with the old graph if they are its own."""
-    return node if operands == node.inputs else retyped(b, node, operands)
+    """The node on these operands, not yet in the graph. It is typed anew only if they tell it anything new."""
+    if operands == node.inputs:
+        return node
+    if not all(map(_are_alike, operands, node.inputs)):
+        return retyped(b, node, operands)
+    copy = Node(node.op, operands, (), node.origin)
+    copy.outputs = tuple([Value(old.name, old.type, copy, old.data) for old in node.outputs])
+    return copy
+
+
+def _are_alike(new: Value, old: Value) -> bool:
+    if new.data is not old.data:
+        return False
+    if new.type is old.type:
+        return True
+    return new.type == old.type and getattr(new.type, "contents", None) == getattr(old.type, "contents", None)
 
 
 def retyped(b: Builder, node: Node, operands: Sequence[Value]) -> Node:
