@@ -38,6 +38,8 @@ def optimize(graph: Graph, until: str | None = None, *, for_export: bool = False
     """Runs all passes, or stops after the one named."""
     passes = pipeline(for_export=for_export)
     last = until and _pass_named(until, list(passes))
+    if last != "shape-inference":
+        del passes["shape-inference"]  # the builder applies its rules to each node, so every graph has passed it
     with located(graph.source):
         for name, run in passes.items():
             graph = run(graph)
