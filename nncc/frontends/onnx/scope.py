@@ -168,7 +168,8 @@ class Scope:
             )
             return inner.run_graph(graph)
 
-        return Subgraph(build, defined_names(graph), len(graph.output))
+        ranks = [len(value.type.tensor_type.shape.dim) for value in graph.input if text(value.name) in names]
+        return Subgraph(build, defined_names(graph), len(graph.output), ranks)
 
     def _define(self, name: str, value: Value) -> None:
         if name in self.values or not name:

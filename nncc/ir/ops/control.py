@@ -127,9 +127,7 @@ class Loop(Control):
         """Known only if the condition can never end the loop."""
         if _failure(self.body):
             return 0  # or it gives nothing at all
-        again = self.body.outputs[0]
-        while again.producer is not None and isinstance(again.producer.op, Identity):
-            again = again.producer.inputs[0]
+        again = without_identities(self.body.outputs[0])
         goes_on = again is self.body.inputs[1] or again.number == 1
         return most(_single(trips), 0) if goes_on and _single(condition) == 1 else UNKNOWN
 
@@ -162,6 +160,12 @@ def failing(message: str, inputs: Sequence[Value], results: Sequence[Type]) -> G
     names = Names(value.name for value in inputs)
     node.outputs = tuple(Value(names.numbered("failed"), type, node) for type in types)
     return Graph(tuple(inputs), (node,), node.outputs, pinned=True)
+
+
+def without_identities(value: Value) -> Value:
+    while value.producer is not None and isinstance(value.producer.op, Identity):
+        value = value.producer.inputs[0]
+    return value
 
 
 def _if_fixed(size: Dim) -> Dim:

@@ -11,7 +11,7 @@ from nncc.ir import compose, ops, scan
 from nncc.ir.builder import Builder
 from nncc.ir.dims import differ
 from nncc.ir.graph import Value
-from nncc.ir.ops.control import failing
+from nncc.ir.ops.control import failing, without_identities
 from nncc.ir.scan import Body
 from nncc.ir.types import BOOL, INT64, OptionalType, SequenceType, TensorType
 
@@ -49,12 +49,18 @@ def _branch(b: Builder, subgraph: Subgraph) -> tuple[Body, Sequence[Value] | Sha
 def loop(b: Builder, trips: Value | None, going: Value | None, *carried: Value, body: Subgraph) -> Sequence[Value]:
     if body.output_count <= len(carried):
         raise ModelError(f"its body gives {body.output_count} values, too few for a condition and {len(carried)} more")
-    if trips is None and going is None:
-        raise ModelError("it has neither a trip count nor a condition, so it would never end")
 
     def trip(inner: Body, index: Value, condition: Value, before: Sequence[Value]) -> Any:
-        again, *results = body.build(inner, [index, condition, *before])
-        return condition if going is None else again, results[: len(carried)], results[len(carried) :]
+        counters = [index, condition]
+        for number, rank in enumerate(body.input_ranks[:2]):
+            if rank == 1:
+                counters[number] = inner.apply(ops.Unsqueeze(), counters[number], [0])
+        again, *results = body.build(inner, [*counters, *before])
+        # ONNX's text ignores `again` if there is no cond input. Its runtimes do not, and exporters rely on that.
+        always_goes_on = without_identities(again) is counters[1] or again.number == 1
+        if always_goes_on and trips is None and going is None:
+            raise ModelError("it has neither a trip count nor a condition, so it would never end")
+        return condition if always_goes_on else again, results[: len(carried)], results[len(carried) :]
 
     return scan.loop(b, trip, trips or b.constant(ops.END, INT64), going or b.constant(True, BOOL), carried, body.names)
 

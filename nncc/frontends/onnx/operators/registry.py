@@ -39,6 +39,8 @@ class Subgraph:
     """Adds its nodes to a builder, for the given inputs."""
     names: Sequence[str]
     output_count: int
+    input_ranks: Sequence[int]
+    """As declared, or else 0."""
 
 
 @dataclass(frozen=True)
