@@ -25,7 +25,7 @@ from nncc.cli.options import (
 from nncc.errors import printable
 
 if TYPE_CHECKING:
-    from nncc.execution.program import StepTime
+    from nncc.execution.image import StepTime
 
 _MOST_PROFILED_RUNS = 15
 """Enough for a steady median of each step."""

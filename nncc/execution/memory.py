@@ -3,19 +3,32 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nncc.execution.image import Array
-from nncc.execution.table import ALIGNMENT
+from nncc.execution.table import ALIGNMENT, aligned
 
 _ALWAYS_KEPT_BYTES = 16 << 20
 _REMEMBERED_CALLS = 8
+_MOST_SPARE = 4
+"""How many times larger than what calls need a workspace may be."""
 
 
 def address_of(array: Array) -> int:
     return array.ctypes.data
+
+
+def array_at(address: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    """A read-only view of memory that the caller keeps alive."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    layout = {"shape": tuple(shape), "strides": tuple(strides), "typestr": f"|V{dtype.itemsize}"}
+    memory = SimpleNamespace(__array_interface__=layout | {"data": (address, True), "version": 3})
+    return np.asarray(memory).view(dtype)
 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
@@ -40,34 +53,49 @@ class Arena:
         self.address = address_of(self.words)
 
 
-class Arenas:
-    """One model's idle arenas: as many as it has had callers at once."""
+class Workspace:
+    """The memory of one call: an arena for each base that asks for one."""
 
     def __init__(self) -> None:
-        self._idle: list[Arena] = []
-        self._need = 0
+        self.nbytes = 0
+        self.needs: dict[int, int] = {}
+        self._arenas: dict[int, Arena] = {}
+
+    def provide(self, base: int, nbytes: int) -> Arena:
+        """What this call has already put there is kept."""
+        arena = self._arenas.get(base)
+        if arena is None or arena.nbytes < nbytes:
+            arena = self._grow(base, nbytes)
+        self.needs[base] = nbytes
+        return arena
+
+    def _grow(self, base: int, nbytes: int) -> Arena:
+        """What grows once mostly grows again. Spare pages cost nothing until they are touched."""
+        old = self._arenas.get(base)
+        new = self._arenas[base] = Arena(aligned(nbytes if old is None else nbytes + nbytes // 2))
+        self.nbytes += new.nbytes - (old.nbytes if old else 0)
+        if old and base in self.needs:
+            new.words[: len(old.words)] = old.words
+        return new
+
+
+class Workspaces:
+    """One model's idle workspaces: as many as it has had callers at once."""
+
+    def __init__(self) -> None:
+        self._idle: list[Workspace] = []
         self._recent_needs: deque[int] = deque([0, 0], _REMEMBERED_CALLS)
-        self._largest = 0
 
-    def take(self, nbytes: int) -> Arena:
-        self._need = max(self._need, nbytes)
+    def take(self) -> Workspace:
         try:
-            arena = self._idle.pop()
+            return self._idle.pop()
         except IndexError:
-            return Arena(nbytes)
-        return arena if arena.nbytes >= nbytes else Arena(nbytes)
+            return Workspace()
 
-    def give_back(self, arena: Arena) -> None:
-        self._largest = max(self._largest, arena.nbytes)
-        self._idle.append(arena)
-
-    def end_call(self) -> None:
-        """Lets go of a large arena, unless at least two recent calls have needed half of it."""
-        self._recent_needs.append(self._need)
-        self._need = 0
-        if self._largest <= _ALWAYS_KEPT_BYTES:
-            return
-        second_largest = sorted(self._recent_needs)[-2]
-        if self._largest > 2 * second_largest:
-            self._largest = 0
-            self._idle.clear()
+    def give_back(self, workspace: Workspace) -> None:
+        """Lets go of a large one, unless at least two recent calls have needed a good share of it."""
+        if workspace.needs:
+            self._recent_needs.append(sum(workspace.needs.values()))
+            workspace.needs.clear()
+        if workspace.nbytes <= _ALWAYS_KEPT_BYTES or workspace.nbytes <= _MOST_SPARE * sorted(self._recent_needs)[-2]:
+            self._idle.append(workspace)

@@ -1,34 +1,19 @@
-"""An image that is ready to run in this process: one native call walks its table."""
+"""An image that is ready to run in this process."""
 
 import ctypes
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nncc.execution import table as words
-from nncc.execution.image import Array, Image
+from nncc.execution import table as layout
+from nncc.execution.image import Array, Image, StepTime
+from nncc.execution.job import Job, Linked
 from nncc.execution.link import link
-from nncc.execution.memory import Arenas, address_of
-from nncc.execution.pool import pool
+from nncc.execution.memory import Workspaces, address_of
 
-_Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-
-
-@dataclass(frozen=True)
-class StepTime:
-    layer: str
-    kernel: str
-    seconds: float
-    flops: int
-    """What the layer costs by its definition, whatever the kernel saves."""
-    backend: str = "native"
-
-
-class BadIndexError(Exception):
-    """A kernel met an index that is out of range. The interpreter can say which, and where."""
+_Walk = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+_Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class Program:
@@ -36,53 +21,38 @@ class Program:
         self.image = image
         table = image.table
         walker, worker, *kernels = link([image.walker, image.worker, *image.kernels])
-        self._walk = _Function(walker)
-        self._work = _Function(worker)
         self._kernels = np.array(kernels, np.uint64)
         # The constants lie apart, so their base stays 0 and their offsets become addresses.
         self._words = table.placed([address_of(constant) for constant in table.constants])
-        self._total_bytes = table.arena_bytes + image.threads * table.scratch_bytes
+        self._ranks = [(number, rank) for number, rank in enumerate(image.signature.ranks) if rank is not None]
+        self._idle_tables: list[tuple[Array, int]] = []
 
-        self._job_start = [0] * (words.BASES + words.FIRST_ARGUMENT_BASE)
-        self._job_start[words.TABLE] = address_of(self._words)
-        self._job_start[words.KERNELS] = address_of(self._kernels)
-        self._job_start[words.END_STEP] = table.steps
-        self._job_start[words.THREADS] = image.threads
-        self._job_start[words.SCRATCH_BYTES] = table.scratch_bytes
-        self._job_type = ctypes.c_int64 * (len(self._job_start) + image.inputs + len(image.outputs))
+        blank = (ctypes.c_int64 * (layout.BASES + table.bases))()
+        blank[layout.INSTRUCTIONS] = address_of(table.instructions)
+        blank[layout.KERNELS] = address_of(self._kernels)
+        blank[layout.THREADS] = image.threads
+        self._linked = Linked(image, _Walk(walker), _Work(worker), blank)
 
-    def __reduce__(self) -> tuple[type["Program"], tuple[Image]]:
-        return Program, (self.image,)
+    def takes(self, operands: Sequence[Any]) -> bool:
+        """Whether they have the ranks that it was planned for."""
+        return all(operands[number].ndim == rank for number, rank in self._ranks)
 
-    def run(self, operands: Sequence[Any], arenas: Arenas, times: list[StepTime] | None = None) -> list[Array]:
-        """With `times`, the steps run one by one, and are appended to it."""
-        inputs = [np.ascontiguousarray(operand) for operand in operands]
-        outputs = [np.empty(shape, dtype) for shape, dtype in self.image.outputs]
-        arena = arenas.take(self._total_bytes)
-        job = self._job_type(*self._job_start, *map(address_of, inputs + outputs))
-        job[words.BASES + words.ARENA_BASE] = arena.address
-        job[words.SCRATCH] = arena.address + self.image.table.arena_bytes
-        if times is None:
-            self._call(job)
-        else:
-            times.extend(self._timed(job, step) for step in range(self.image.table.steps))
-        if arena.words[0]:
-            raise BadIndexError
-        arenas.give_back(arena)
-        return outputs
+    def run(self, operands: Sequence[Any], workspaces: Workspaces, times: list[StepTime] | None = None) -> list[Any]:
+        """Raises `StoppedError` if these operands are not for it. With `times`, each step is timed and appended."""
+        table = self._take_table()
+        workspace = workspaces.take()
+        job = Job(self._linked, *table, workspace)
+        try:
+            return job.run(operands) if times is None else job.profile(operands, times)
+        finally:
+            job.forget_memory()
+            workspaces.give_back(workspace)
+            self._idle_tables.append(table)
 
-    def _call(self, job: Any) -> None:
-        if self.image.threads == 1:
-            self._walk(job, None)
-            return
-        workers = pool()
-        workers.wake(self.image.threads, self._work)
-        self._walk(job, workers.address)
-
-    def _timed(self, job: Any, step: int) -> StepTime:
-        job[words.FIRST_STEP] = step
-        job[words.END_STEP] = step + 1
-        began = time.perf_counter()
-        self._call(job)
-        label = self.image.labels[step]
-        return StepTime(label.layer, label.kernel, time.perf_counter() - began, label.flops)
+    def _take_table(self) -> tuple[Array, int]:
+        """The words, and their address."""
+        try:
+            return self._idle_tables.pop()
+        except IndexError:
+            words = self._words.copy() if self.image.table.instructions.size else self._words
+            return words, address_of(words)

@@ -4,14 +4,25 @@ ALIGNMENT = 64
 """Bytes in a cache line, and in the widest vector."""
 
 # A job is one call, and belongs to the caller. The bases follow these words.
-TABLE, KERNELS, FIRST_STEP, END_STEP, THREADS, SCRATCH, SCRATCH_BYTES, BASES = range(8)
+TABLE, INSTRUCTIONS, KERNELS, THREADS, SCRATCH_BYTES, FUEL, NEXT_STEP, LAST_STEP, FAULT, BASES = range(10)
 
-# A kernel finds memory as an offset from one of the bases. The caller's arrays follow these.
-SCRATCH_BASE, ARENA_BASE, CONSTANT_BASE, FIRST_ARGUMENT_BASE = range(4)
+# A kernel finds memory as an offset from one of the bases. The caller's arrays follow these, and then a plan's own.
+SCRATCH_BASE, ZERO_BASE, CONSTANT_BASE, FIRST_ARGUMENT_BASE = range(4)
 
-# The table holds all the steps, then all their calls, then all the calls' arguments. Places count words from its start.
-ITEMS, CALLS, CALL_COUNT, CALLS_PER_ITEM, STEP_WORDS = range(5)
-KERNEL, ARGUMENTS, COUNT, STRIDE, CALL_WORDS = range(5)
+# The table starts with the steps. Each has a block further on: its calls, then their arguments.
+ITEMS, BLOCK, CALL_COUNT, IS_FRAMED, COST, STATUS, FOLLOWING, STEP_WORDS = range(8)
+KERNEL, ARGUMENTS, PARTS, LENGTH, STRIDE, CALL_WORDS = range(6)
+
+FRAME_BYTES = 32 << 10
+"""The start of a thread's scratch, where a block whose words depend on the work item is worked out."""
+
+# Why the walker has returned. It can go on after all but the first three.
+FINISHED, FAULTED, GUARD_FAILED, MEMORY_NEEDED, HOST_DUE = range(1, 6)
+GOING_ON = 0
+
+# An instruction has an operation and the places of its result and of three operands. Those below 0 are in the frame.
+INSTRUCTION_WORDS = 5
+MULTIPLY_ADD, QUOTIENT, MIN, MAX, LESS, EQUAL, LOAD = range(7)
 
 # The pool's state. What different threads write lies a pair of cache lines apart.
 LINE = 16

@@ -5,14 +5,14 @@ guard, and every type is exact wherever the guards hold. At other times nothing 
 file depends on an input's size; a formula may then describe the usual case, and is marked as not exact.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from nncc.errors import ShapeError
 from nncc.ir.dims import UNKNOWN, Condition, Dim, Shape, at_least, bounds, equal, is_positive, usually, value_at
-from nncc.ir.dims.conditions import Open, names_in
+from nncc.ir.dims.conditions import Junction, Open, names_in
 
 TYPICAL_SIZE = 256
 """Stands for a free size: larger than kernels and pads, and a multiple of the common total strides."""
@@ -26,6 +26,10 @@ class Guard:
     is_required: bool
     """If so, other sizes do not fit the model. If not, they may, with other types."""
     expected: bool = True
+
+
+UNCHECKED = Guard(Junction((), needs_all=True), is_required=True)
+"""Stands for a requirement that no formula states. Later types hold if it does, which nothing has checked."""
 
 
 @dataclass
@@ -63,6 +67,32 @@ def branch() -> Iterator[list[Condition]]:
         opened.branch_needs = outer
 
 
+@contextmanager
+def apart() -> Iterator[dict[Guard, None]]:
+    """The guards that are left inside go to the dict, and not to the recording."""
+    opened = _recording.get() or Recording({}, {})
+    outer, opened.guards = opened.guards, {}
+    try:
+        yield opened.guards
+    finally:
+        opened.guards = outer
+
+
+def leave(guards: Iterable[Guard]) -> None:
+    if opened := _recording.get():
+        opened.guards.update(dict.fromkeys(guards))
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Nothing is assumed inside."""
+    token = _recording.set(None)
+    try:
+        yield
+    finally:
+        _recording.reset(token)
+
+
 def are_recorded() -> bool:
     return _recording.get() is not None
 
@@ -71,12 +101,12 @@ def require(condition: Condition, problem: Callable[[], str]) -> None:
     """Raises `ShapeError` if the condition provably fails."""
     if condition is False:
         raise ShapeError(problem())
-    if condition is True or condition is UNKNOWN:
-        return
     opened = _recording.get()
-    if opened is None:
+    if condition is True or opened is None:
         return
-    if opened.branch_needs is None:
+    if condition is UNKNOWN:
+        opened.guards[UNCHECKED] = None
+    elif opened.branch_needs is None:
         opened.guards[Guard(condition, is_required=True)] = None
     else:
         opened.branch_needs.append(condition)

@@ -1,8 +1,9 @@
 """Works out one node: its filled op, its results' types, and their elements where those can be known."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TypeAlias
 
+from nncc.ir import guards
 from nncc.ir.contents import with_contents
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Value
@@ -16,14 +17,11 @@ Outcome: TypeAlias = tuple[Op, list[tuple[Type, Array | None]]]
 
 
 class Inference:
-    """Networks repeat their layers and their shape arithmetic, so most nodes have been worked out before.
-
-    One of these serves one graph, so that what a remembered node left in a recording of guards is still there.
-    """
+    """Networks repeat their layers and their shape arithmetic, so most nodes have been worked out before."""
 
     def __init__(self, fold: Fold | None) -> None:
         self._fold = fold
-        self._outcomes: dict[Hashable, Outcome] = {}
+        self._outcomes: dict[Hashable, tuple[Outcome, Collection[guards.Guard]]] = {}
         # Large arrays are known by their identity, which holds only while they live.
         self._kept_alive: list[Array] = []
 
@@ -34,11 +32,15 @@ class Inference:
         else:
             key = op, *[_type_key(value.type) for value in inputs]
             arrays = []
-        outcome = self._outcomes.get(key)
-        if outcome is None:
+        known = self._outcomes.get(key)
+        if known is None:
             types = [value.type for value in inputs]
-            outcome = self._outcomes[key] = self._work_out(op, types, arrays)
+            with guards.apart() as left:
+                known = self._outcomes[key] = self._work_out(op, types, arrays), left
             self._kept_alive += arrays
+        outcome, needed = known
+        if needed:
+            guards.leave(needed)
         return outcome
 
     def _work_out(self, op: Op, operands: Sequence[Type], constants: Sequence[Array]) -> Outcome:

@@ -17,15 +17,27 @@ def slice_length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
         return UNKNOWN
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
         return len(slice_indices(size, start, end, step))
-    if step > 0:
-        first, last = _first(start, size), _last(end, size)
-    else:
-        # Seen from the other end it is a forward slice, whose start stops at the last element.
-        first, last = _first(-1 - start, size), _last(-1 - end, size)
-        if first != 0:
-            first = least(first, most(size - 1, 0))
+    # Seen from the other end a backward slice is a forward one.
+    first = _skipped(size, start, step)
+    last = _last(end if step > 0 else -1 - end, size)
     covered = last - first
     return ceil_div(covered if covered == size else most(covered, 0), abs(step))
+
+
+def slice_start(size: Dim, start: Dim, step: int) -> Dim:
+    """The first index that a slice takes, if it takes any."""
+    if isinstance(size, int) and isinstance(start, int):
+        return slice_indices(size, start, 0, step).start
+    skipped = _skipped(size, start, step)
+    return skipped if step > 0 else size - 1 - skipped
+
+
+def _skipped(size: Dim, start: Dim, step: int) -> Dim:
+    """How many cells lie before the first, in the slice's direction. A backward start stops at the first element."""
+    if step > 0:
+        return _first(start, size)
+    first = _first(-1 - start, size)
+    return first if first == 0 else least(first, most(size - 1, 0))
 
 
 def _first(start: Dim, size: Dim) -> Dim:

@@ -2,7 +2,6 @@
 
 from nncc import passes
 from nncc.errors import located
-from nncc.ir.dims import describe, is_static
 from nncc.ir.graph import Graph
 
 LOWERING = "lowering"
@@ -17,16 +16,20 @@ def dump(graph: Graph, after: str | None, *, optimize: bool = True, for_export: 
 
 
 def _lowered(graph: Graph, optimize: bool) -> str:
-    """A plan is for one size, so free sizes are given common ones that the model accepts."""
+    """A plan is for one case of the inputs: that of common sizes which the model accepts. It is verified at those."""
     from nncc.analysis.samples import sample_inputs
     from nncc.execution.processors import threads_for
-    from nncc.runtime.planning import Planner, prepared
+    from nncc.native.lowering.graph import lower
+    from nncc.native.lowering.memo import Memo
+    from nncc.native.plan.text import format_plan
+    from nncc.native.plan.verifier import verify
+    from nncc.native.target import host
+    from nncc.native.tracing.graph import trace
+    from nncc.runtime.planning import prepared
 
-    blueprint = prepared(graph, optimize=optimize)
+    optimized = prepared(graph, optimize=optimize).graph
     with located(graph.source):
         operands = list(sample_inputs(graph).values())
-        text = Planner(threads_for(None)).text(blueprint, operands)
-    if all(is_static(value.shape) for value in graph.inputs):
-        return text
-    shapes = " and ".join(describe(operand.shape) for operand in operands)
-    return f"# for inputs of {shapes}; --input-shape gives other sizes\n{text}"
+        plan = lower(trace(optimized, operands, host()), host(), threads_for(None), Memo())
+    verify(plan, operands)
+    return format_plan(plan)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nncc.execution.program import StepTime
+from nncc.execution.image import StepTime
 from nncc.runtime import Model
 
 _LEAST_RUNS = 3

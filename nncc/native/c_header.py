@@ -3,12 +3,14 @@
 import re
 
 from nncc.execution.table import ALIGNMENT
-from nncc.ir.graph import Graph, Value
+from nncc.ir.graph import Value
 from nncc.ir.types import DTYPE_NAMES
+from nncc.native.plan import Plan
 from nncc.native.target import Target
 
-_C_TYPES = {
+C_TYPES = {
     "f32": "float",
+    "f64": "double",
     "bool": "uint8_t",
     **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}_t" for bits in (8, 16, 32, 64)},
@@ -28,21 +30,21 @@ _HEADER = """\
 extern "C"
 #endif
 /* Arrays are row-major and do not overlap. Each call that runs at one time needs its own arena, aligned to
-   {alignment} bytes. Returns 0, or 1 if an index in the inputs was out of range. */
+   {alignment} bytes. Returns 0, or 1 if an index was out of range or an integer was divided by 0. */
 int {name}_run({parameters});
 
 #endif
 """
 
 
-def header_text(graph: Graph, name: str, target: Target, arena_bytes: int) -> str:
+def header_text(plan: Plan, name: str, target: Target, arena_bytes: int) -> str:
     prefix = name.upper()
     macros = []
     parameters = []
-    for role, qualifier, values in [("input", "const ", graph.inputs), ("output", "", graph.outputs)]:
+    for role, qualifier, values in [("input", "const ", plan.inputs), ("output", "", plan.outputs)]:
         for number, value in enumerate(values):
             macros.append(_macros(f"{prefix}_{role.upper()}{number}", value))
-            c_type = _C_TYPES[DTYPE_NAMES[value.dtype]]
+            c_type = C_TYPES[DTYPE_NAMES[value.dtype]]
             parameters.append(f"{qualifier}{c_type} *{role}{number}")
     return _HEADER.format(
         name=name,

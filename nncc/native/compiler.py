@@ -1,42 +1,36 @@
-"""Compiles the graphs of one model, which share their choices and their packed weights."""
+"""Compiles the variants of one model, which share their packed weights."""
 
 import queue
 from collections.abc import Callable, Sequence
 
 from nncc.execution.helper import Helper
 from nncc.execution.image import Image
-from nncc.ir.graph import Graph
 from nncc.ir.types import Array
 from nncc.native.assemble import assemble
 from nncc.native.code import Generator, code_of, is_at_hand
 from nncc.native.lowering.graph import lower
 from nncc.native.lowering.memo import Memo
-from nncc.native.plan import Plan, Step
+from nncc.native.plan import Run
 from nncc.native.target import Target, host
+from nncc.native.tracing.graph import Trace
 
 
 class Compiler:
-    """Its graphs have fixed sizes, and only nodes that the back end `supports`."""
-
     def __init__(self, threads: int) -> None:
         self.memo = Memo()
-        self.on_packed: Callable[[Sequence[Array]], None] | None = None
-        """Is given a plan's constants while LLVM may still be at work."""
+        self.target = host()
         self._threads = threads
-        self._target = host()
 
-    def lower(self, graph: Graph) -> Plan:
-        return lower(graph, self._target, self._threads, self.memo)
-
-    def compile(self, graph: Graph) -> Image:
-        early = _EarlyCompiler(self._target)
+    def compile(self, trace: Trace, on_packed: Callable[[Sequence[Array]], None] | None = None) -> Image:
+        """`on_packed` is given the plan's constants while LLVM may still be at work."""
+        early = _EarlyCompiler(self.target)
         try:
-            plan = lower(graph, self._target, self._threads, self.memo, early.add if self._threads > 1 else None)
-            if self.on_packed:
-                self.on_packed(plan.constants())
+            plan = lower(trace, self.target, self._threads, self.memo, early.add if self._threads > 1 else None)
+            if on_packed:
+                on_packed(plan.constants())
         finally:
             early.finish()
-        return assemble(plan, self._target)
+        return assemble(plan, self.target)
 
 
 class _EarlyCompiler:
@@ -48,7 +42,7 @@ class _EarlyCompiler:
         self._waiting = queue.SimpleQueue[Generator | None]()
         self._helper: Helper[None] | None = None
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Run) -> None:
         for call in step.calls:
             if call.kernel not in self._asked and not is_at_hand(call.kernel, self._target):
                 self._asked.add(call.kernel)

@@ -1,11 +1,12 @@
 """Measures the processor's peak rate of multiply-adds."""
 
-from nncc.execution.memory import Arenas
-from nncc.execution.program import Program, StepTime
-from nncc.execution.table import ALIGNMENT
+from nncc.execution.image import StepTime
+from nncc.execution.memory import Workspaces
+from nncc.execution.program import Program
+from nncc.execution.table import ALIGNMENT, FIRST_ARGUMENT_BASE, SCRATCH_BASE
 from nncc.native.assemble import assemble
 from nncc.native.kernels.peak import CHAINS, Peak, PeakArguments
-from nncc.native.plan import Call, Plan, Step
+from nncc.native.plan import Call, Need, Plan, Run, Sizes, Step
 from nncc.native.target import host
 from nncc.native.views import Address, Buffer, Region
 
@@ -21,15 +22,15 @@ def peak_flops(threads: int) -> float:
     """Floating-point operations a second."""
     target = host()
     items = _ITEMS_PER_THREAD * threads
-    zeros = Address(Buffer(Region.SCRATCH, ALIGNMENT), 0)
-    call = Call(Peak(), PeakArguments(zeros=zeros, rounds=_ROUNDS))
-    step = Step(layer="", label="", items=items, calls=[call])
+    zeros = Address(Buffer(Region.SCRATCH, ALIGNMENT, SCRATCH_BASE), 0)
+    call = Call(Peak(), PeakArguments(zeros=zeros, rounds=_ROUNDS), items)
     # Every item writes to its thread's scratch, so these lie several cache lines apart.
-    plan = Plan((), (), [step], arena_bytes=ALIGNMENT, scratch_bytes=4 * ALIGNMENT, threads=threads, lanes=target.lanes)
+    steps: list[Step] = [Sizes(needs=[Need(SCRATCH_BASE, 4 * ALIGNMENT * threads)]), Run("", "", items, [call], 0)]
+    plan = Plan((), (), {}, {}, steps, FIRST_ARGUMENT_BASE, threads, target.lanes)
     program = Program(assemble(plan, target))
-    arenas = Arenas()
+    workspaces = Workspaces()
     times: list[StepTime] = []
     for _ in range(_RUNS):
-        program.run([], arenas, times)
+        program.run([], workspaces, times)
     seconds = min(time.seconds for time in times)
     return 2 * CHAINS * target.lanes * _ROUNDS * items / seconds

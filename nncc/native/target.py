@@ -10,6 +10,9 @@ from nncc.errors import InputError, quoted, suggestion
 from nncc.execution import cache
 from nncc.execution.processors import processor_identity
 
+MULTIPLY_ADDS_A_CYCLE = 2
+"""Of whole vectors, in one core."""
+
 _CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 _USUAL_CACHE_KILOBYTES = 512
 # The file may describe a cache that several cores share, so it is believed only within what one core has.

@@ -8,7 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from nncc.execution.table import CONSTANT_BASE, ZERO_BASE
 from nncc.ir.types import FLOAT32, Array, DType
+from nncc.native.numbers import Number, product, typical
 
 FLOAT_BYTES = FLOAT32.itemsize
 
@@ -18,38 +22,53 @@ class Region(enum.Enum):
     ARENA = "arena"
     CONSTANT = "constant"
     ARGUMENT = "argument"  # an input or output array of the caller's
+    GROWING = "growing"  # memory of its own, for what a branch or a loop gives a size
+    HOST = "host"  # a result of the interpreter's
+    NOWHERE = "nowhere"  # no memory: an element is its own offset
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
+    """It lies `place` bytes behind one of a call's bases."""
+
     region: Region
-    nbytes: int
-    place: int = 0
-    """An argument's number, or else the offset in bytes within the region."""
+    nbytes: Number
+    base: int = 0
+    place: Number = 0
     data: Array | None = None
 
 
 class Address(NamedTuple):
     buffer: Buffer
-    offset: int  # in bytes
+    offset: Number  # in bytes
+
+
+class Cells(NamedTuple):
+    """Along one axis."""
+
+    start: Number
+    number: Number
+    step: int = 1
 
 
 class View(NamedTuple):
     """The offset and the strides count elements."""
 
     buffer: Buffer
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int = 0
+    shape: tuple[Number, ...]
+    strides: tuple[Number, ...]
+    offset: Number = 0
     dtype: DType = FLOAT32
 
     @staticmethod
-    def dense(buffer: Buffer, shape: Sequence[int], order: Sequence[int] | None = None, dtype: DType = FLOAT32) -> View:
+    def dense(
+        buffer: Buffer, shape: Sequence[Number], order: Sequence[int] | None = None, dtype: DType = FLOAT32
+    ) -> View:
         """`order` lists the axes from the outermost to the innermost."""
         if order is None:
             order = range(len(shape))
-        strides = [0] * len(shape)
-        stride = 1
+        strides: list[Number] = [0] * len(shape)
+        stride: Number = 1
         for axis in reversed(order):
             strides[axis] = stride
             stride *= shape[axis]
@@ -58,8 +77,14 @@ class View(NamedTuple):
     @staticmethod
     def of(array: Array) -> View:
         contiguous = array if array.flags.c_contiguous else array.copy()
-        buffer = Buffer(Region.CONSTANT, array.nbytes, data=contiguous)
+        buffer = Buffer(Region.CONSTANT, array.nbytes, CONSTANT_BASE, data=contiguous)
         return View.dense(buffer, array.shape, dtype=array.dtype)
+
+    @staticmethod
+    def counting(shape: Sequence[Number], start: Number = 0) -> View:
+        """The whole numbers from `start` on, which only a formula can read."""
+        nowhere = Buffer(Region.NOWHERE, 0, ZERO_BASE)
+        return View.dense(nowhere, shape, dtype=np.dtype(np.uint8))._replace(offset=start)
 
     @property
     def address(self) -> Address:
@@ -70,20 +95,23 @@ class View(NamedTuple):
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Number:
+        return product(self.shape)
 
     @property
     def is_constant(self) -> bool:
-        return self.buffer.region is Region.CONSTANT
+        """Whether it shows the same elements at every call."""
+        layout = self.offset, *self.shape, *self.strides
+        return self.buffer.region is Region.CONSTANT and all(isinstance(number, int) for number in layout)
 
     @property
     def order(self) -> list[int]:
         """The axes from the outermost to the innermost. Those of size 1, and then the broadcast ones, come first."""
 
-        def inwardness(axis: int) -> tuple[bool, float]:
-            distance = abs(self.strides[axis]) or math.inf
-            return self.shape[axis] > 1, -distance
+        def inwardness(axis: int) -> tuple[bool, float, bool]:
+            distance = abs(typical(self.strides[axis])) or math.inf
+            # An axis that typically has size 1 then has the stride of the one outside it.
+            return self.shape[axis] != 1, -distance, typical(self.shape[axis]) == 1
 
         return sorted(range(len(self.shape)), key=inwardness)
 
@@ -102,7 +130,7 @@ class View(NamedTuple):
         axes = zip(self.shape, self.strides, other.strides, strict=True)
         return all(size == 1 or own == others for size, own, others in axes)
 
-    def laid_out(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
+    def laid_out(self, shape: Sequence[Number], strides: Sequence[Number], shift: Number = 0) -> View:
         return View(self.buffer, tuple(shape), tuple(strides), self.offset + shift, self.dtype)
 
     def leading(self, count: int) -> View:
@@ -114,43 +142,52 @@ class View(NamedTuple):
         strides = [self.strides[axis] for axis in perm]
         return self.laid_out(shape, strides)
 
-    def sliced(self, axis: int, cells: range) -> View:
+    def sliced(self, axis: int, cells: Cells) -> View:
         """`cells` may reach beyond the view, into the rest of its buffer."""
         shape = list(self.shape)
         strides = list(self.strides)
-        shape[axis] = len(cells)
-        if len(cells) > 1:
+        shape[axis] = cells.number
+        if cells.number != 1:
             strides[axis] *= cells.step
         return self.laid_out(shape, strides, cells.start * self.strides[axis])
 
-    def broadcast(self, shape: Sequence[int]) -> View:
+    def divided(self, axis: int, parts: int) -> View:
+        """An axis as two: so many equal parts, and the cells of each."""
+        shape = list(self.shape)
+        strides = list(self.strides)
+        length = shape[axis] // parts
+        shape[axis : axis + 1] = parts, length
+        strides.insert(axis, strides[axis] * length)
+        return self.laid_out(shape, strides)
+
+    def broadcast(self, shape: Sequence[Number]) -> View:
+        """A size other than a plain 1 is taken to be equal to the new one, however that is spelt."""
         if shape == self.shape:
             return self
         axes = zip(self.shape, self.strides, strict=True)
         strides = [0 if size == 1 else stride for size, stride in axes]
-        added = len(shape) - len(strides)
-        return self.laid_out(shape, [0] * added + strides)
+        added: list[Number] = [0] * (len(shape) - len(strides))
+        return self.laid_out(shape, added + strides)
 
-    def reshaped(self, shape: Sequence[int]) -> View | None:
-        """None if axes would have to merge that do not follow each other in memory."""
+    def reshaped(self, shape: Sequence[Number]) -> View | None:
+        """None if axes would have to merge that are not known to follow each other in memory."""
         runs = merged_axes(self.shape, [self.strides]) or [(1, (1,))]
-        remaining, (stride,) = runs.pop()
+        length, (stride,) = runs.pop()
+        taken: Number = 1
         strides = []
         for size in reversed(shape):
-            if remaining == 1 and size > 1:
-                remaining, (stride,) = runs.pop()
-            if remaining % size:
-                return None
-            strides.append(stride)
-            remaining //= size
-            stride *= size
-        return self.laid_out(shape, strides[::-1])
+            if runs and taken == length and size != 1:
+                length, (stride,) = runs.pop()
+                taken = 1
+            strides.append(stride * taken)
+            taken *= size
+        is_empty = 0 in shape or 0 in self.shape
+        return None if runs and not is_empty else self.laid_out(shape, strides[::-1])
 
-    def split(self, shape: Sequence[int]) -> View:
-        """A reshape that only divides axes or adds those of size 1, which is always a view."""
-        view = self.reshaped(shape)
-        assert view is not None
-        return view
+    def with_ones(self, shape: Sequence[Number]) -> View:
+        """A reshape that only adds or removes axes of size 1."""
+        strides = iter([stride for size, stride in zip(self.shape, self.strides, strict=True) if size != 1])
+        return self.laid_out(shape, [0 if size == 1 else next(strides) for size in shape])
 
 
 def order_ending_in(innermost: int, rank: int) -> list[int]:
@@ -158,7 +195,7 @@ def order_ending_in(innermost: int, rank: int) -> list[int]:
     return sorted(range(rank), key=lambda axis: axis == innermost)
 
 
-Axis = tuple[int, tuple[int, ...]]
+Axis = tuple[Number, tuple[Number, ...]]
 """A size, and each operand's stride."""
 
 
@@ -167,7 +204,7 @@ def lone_axis(operands: int) -> Axis:
     return 1, (0,) * operands
 
 
-def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:
+def merged_axes(shape: Sequence[Number], strides: Sequence[Sequence[Number]]) -> list[Axis]:
     """The fewest axes that walk all the operands in the same order."""
     axes: list[Axis] = []
     for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
@@ -180,3 +217,14 @@ def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[
                 continue
         axes.append((size, steps))
     return axes
+
+
+def shared_axes(views: Sequence[View], order: Sequence[int]) -> list[Axis]:
+    """The fewest axes that walk views of one shape along the listed axes."""
+    shape = [views[0].shape[axis] for axis in order]
+    strides = [[view.strides[axis] for axis in order] for view in views]
+    return merged_axes(shape, strides)
+
+
+def cells_of(axes: Sequence[Axis]) -> Number:
+    return product(size for size, _ in axes)

@@ -12,21 +12,29 @@ from typing import NamedTuple
 from nncc.execution.table import (
     ARGUMENTS,
     BASES,
+    BLOCK,
     CALL_COUNT,
     CALL_WORDS,
-    CALLS,
-    CALLS_PER_ITEM,
-    COUNT,
+    COST,
     DONE,
-    END_STEP,
-    FIRST_STEP,
+    FAULT,
+    FAULTED,
+    FOLLOWING,
+    FUEL,
+    GOING_ON,
+    IS_FRAMED,
     ITEMS,
     JOB,
     KERNEL,
     KERNELS,
+    LAST_STEP,
+    LENGTH,
     LINE,
-    SCRATCH,
+    NEXT_STEP,
+    PARTS,
+    SCRATCH_BASE,
     SCRATCH_BYTES,
+    STATUS,
     STEP,
     STEP_WORDS,
     STRIDE,
@@ -42,7 +50,7 @@ _FIELD = 24
 """Bits for each end of a ticket's range, which leaves enough of the word for the number of threads."""
 MOST_ITEMS = (1 << _FIELD) - 1
 _IDLE_SPINS = 20_000
-"""About half a millisecond: longer than the interpreter's turns between the native parts of a model."""
+"""About half a millisecond: longer than most host steps."""
 _BUSY_SPINS = 8 * _IDLE_SPINS
 """A long step of one item is no reason to sleep in the middle of a job, but a job that does not use this worker is."""
 
@@ -64,28 +72,35 @@ class _Ticket(NamedTuple):
 
 @dataclass(frozen=True)
 class Walker:
-    """`walk(job, pool)`. With one thread the pool is not touched, and a caller that finds it busy works alone."""
+    """`walk(job, pool)` goes on until a step has a status or the fuel is spent, and gives the status.
+
+    With one thread the pool is not touched, and a caller that finds it busy works alone.
+    """
 
     def function(self, name: str, target: Target) -> Function:
-        f = Function(name, {"job": "ptr", "pool": "ptr"}, target)
+        f = Function(name, {"job": "ptr", "pool": "ptr"}, target, WORD)
         job = f.pointer("job")
         pool = f.pointer("pool")
         granted = Variable(f.word(1))
-        with f.when(job[THREADS] > 1), f.when(_swap(f, pool + JOB, f.word(0), _number(f, job))):
+        with f.when(job[THREADS] > 1), f.when(_swap(f, pool + JOB, f.word(0), job.number)):
             granted.value = job[THREADS]
         threads = granted.value
-        for number in f.range(job[FIRST_STEP], job[END_STEP]):
-            step = _pointer(job[TABLE]) + number * STEP_WORDS
-            items = step[ITEMS]
-            can_share = (threads > 1) & (items > 1) & (items <= MOST_ITEMS)
-            for is_shared in f.cases(can_share):
-                if is_shared:
-                    _share(f, pool, step, items, threads)
-                else:
-                    for item in f.range(items):
-                        _run_item(f, job, step, item, f.word(0))
+        # Workers read the job, so it is not written from step to step.
+        following = Variable(job[NEXT_STEP])
+        fuel = Variable(job[FUEL])
+        for again in f.repeat():
+            number = following.value
+            step = job[TABLE].as_address(WORD) + number * STEP_WORDS
+            _run_step(f, job, pool, step, threads)
+            status = job[FAULT].equals(0).select(step[STATUS], FAULTED)
+            following.value = step[FOLLOWING]
+            fuel.value -= step[COST]
+            again.value = status.equals(GOING_ON) & (fuel.value > 0)
         with f.when(threads > 1):
             _store(f, pool + JOB, f.word(0))
+        job[LAST_STEP] = number
+        job[NEXT_STEP] = following.value
+        f.leave(status)
         return f
 
 
@@ -111,6 +126,17 @@ class Worker:
         return f
 
 
+def _run_step(f: Function, job: Pointer, pool: Pointer, step: Pointer, threads: CodeValue) -> None:
+    items = step[ITEMS]
+    can_share = (threads > 1) & (items > 1) & (items <= MOST_ITEMS)
+    for is_shared in f.cases(can_share):
+        if is_shared:
+            _share(f, pool, step, items, threads)
+        else:
+            for item in f.range(items):
+                _run_item(f, job, step, item, f.word(0))
+
+
 def _share(f: Function, pool: Pointer, step: Pointer, items: CodeValue, threads: CodeValue) -> None:
     """Hands out a step's items, works as thread 0, and waits until all are done."""
 
@@ -118,7 +144,7 @@ def _share(f: Function, pool: Pointer, step: Pointer, items: CodeValue, threads:
         # Rounded up, so that thread 0, which is surely awake, always has an item.
         return (items * thread + threads - 1) // threads
 
-    _store(f, pool + STEP, _number(f, step))
+    _store(f, pool + STEP, step.number)
     _store(f, pool + DONE, f.word(0))
     for thread in f.range(threads):
         following = thread + 1
@@ -137,8 +163,8 @@ def _work(f: Function, pool: Pointer, thread: CodeValue, threads: CodeValue) -> 
     for turn in f.range(threads):
         slot = _ticket_slot(pool, (thread + turn) % threads)
         for item in _claims(f, slot, thread, is_own=turn.equals(0)):
-            job = _pointer(_load(f, pool + JOB))
-            step = _pointer(_load(f, pool + STEP))
+            job = _load(f, pool + JOB).as_address(WORD)
+            step = _load(f, pool + STEP).as_address(WORD)
             _run_item(f, job, step, item, thread)
             done.value += 1
     with f.when(done.value > 0):
@@ -160,14 +186,16 @@ def _claims(f: Function, slot: Pointer, thread: CodeValue, is_own: CodeValue) ->
 
 
 def _run_item(f: Function, job: Pointer, step: Pointer, item: CodeValue, thread: CodeValue) -> None:
-    table = _pointer(job[TABLE])
-    scratch = _pointer(job[SCRATCH] + thread * job[SCRATCH_BYTES])
+    block = job[TABLE].as_address(WORD) + step[BLOCK]
+    scratch = (job[BASES + SCRATCH_BASE] + thread * job[SCRATCH_BYTES]).as_address(WORD)
     for number in f.range(step[CALL_COUNT]):
-        call = table + (step[CALLS] + (item * step[CALLS_PER_ITEM] + number) * CALL_WORDS)
+        # The first call of a framed step makes the frame, in which the others are then found.
+        own_block = block.unless(number * step[IS_FRAMED] > 0, scratch)
+        call = own_block + number * CALL_WORDS
         first = item * call[STRIDE]
-        kernel = _pointer(job[KERNELS]).to("ptr")[call[KERNEL]]
-        for part in f.range(first, first + call[COUNT]):
-            f.call("void", kernel, table + call[ARGUMENTS], job + BASES, scratch, part)
+        kernel = job[KERNELS].as_address("ptr")[call[KERNEL]]
+        for part in f.range(first, (first + call[LENGTH]).at_most(call[PARTS])):
+            f.call("void", kernel, own_block + call[ARGUMENTS], job + BASES, scratch, part)
 
 
 def _ticket_slot(pool: Pointer, thread: CodeValue) -> Pointer:
@@ -186,14 +214,6 @@ def _swap(f: Function, word: Pointer, old: CodeValue, new: CodeValue) -> CodeVal
     """Whether the word still held `old`, and so has become `new`."""
     outcome = f.value("{i64, i1}", f"cmpxchg {word}, {old}, {new} acq_rel acquire")
     return f.value("i1", f"extractvalue {outcome}, 1")
-
-
-def _pointer(number: CodeValue) -> Pointer:
-    return number.convert("inttoptr", "ptr").as_pointer(WORD)
-
-
-def _number(f: Function, pointer: Pointer) -> CodeValue:
-    return f.value(WORD, f"ptrtoint {pointer} to {WORD}")
 
 
 def _pause(f: Function) -> None:

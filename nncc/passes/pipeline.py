@@ -10,6 +10,7 @@ from nncc.passes import identities, pads, transposes, weights
 from nncc.passes.constants import fold_constants
 from nncc.passes.dead_code import remove_dead_code
 from nncc.passes.driver import apply_rewrites
+from nncc.passes.loops import simplify_loops
 from nncc.passes.shape_inference import infer_shapes
 from nncc.passes.subexpressions import merge_common_subexpressions
 from nncc.passes.subgraphs import inline_decided_branches
@@ -27,6 +28,7 @@ def pipeline(*, for_export: bool = False) -> dict[str, Callable[[Graph], Graph]]
         "subgraphs": inline_decided_branches,
         "fold-constants": fold_constants,
         "drop-identities": partial(apply_rewrites, rewrites=identities.REWRITES),
+        "loops": simplify_loops,
         "cancel-transposes": partial(apply_rewrites, rewrites=transposes.REWRITES),
         "common-subexpressions": merge_common_subexpressions,
         "fold-weights": partial(apply_rewrites, rewrites=weights.REWRITES, largest_rewritten=largest),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from nncc.errors import InputError, ShapeError, located
 from nncc.interpreter import fold
@@ -27,6 +28,14 @@ def infer_shapes(graph: Graph, input_shapes: InputShapes | None = None) -> Graph
 
 def retype(graph: Graph, input_types: Sequence[Type]) -> Graph:
     return rebuild(Builder(fold), graph, inputs=input_types)
+
+
+def check_operands(graph: Graph, operands: Sequence[Any]) -> None:
+    """Raises what typing the graph for these arrays raises."""
+    pairs = zip(graph.inputs, operands, strict=True)
+    retype(
+        graph, [TensorType.of(given) if isinstance(value.type, TensorType) else value.type for value, given in pairs]
+    )
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,7 @@ def infer_under_guards(graph: Graph, known: Mapping[str, int]) -> Guarded:
             typed = rebuild(Builder(fold), graph, visit, inputs=types)
         except (ShapeError, InputError):  # in some cases a size is divided by zero
             typed = None
+    recording.guards.pop(guards.UNCHECKED, None)
     return Guarded(typed, tuple(recording.guards), revealed)
 
 

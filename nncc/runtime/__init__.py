@@ -1,4 +1,4 @@
-"""Runs a graph: checks the inputs, specialises the graph to their sizes, and splits it between the back ends."""
+"""Runs a graph: checks the inputs, and finds or makes the plan that serves them."""
 
 from nncc.runtime.model import Model
 

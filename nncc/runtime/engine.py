@@ -1,96 +1,58 @@
-"""Runs a model natively. The plans of its first call come from the cache, or go there for the next process."""
+"""Runs a model natively: finds the variant that serves a call, and sees to the calls that none does."""
 
-import contextlib
-import functools
-import os
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
+from nncc.execution.image import Purpose, StepTime
+from nncc.execution.job import StoppedError, copied
+from nncc.execution.memory import Workspaces
+from nncc.runtime.blueprint import Blueprint
+from nncc.runtime.variants import Variants
 
-from nncc.execution import cache
-from nncc.execution.program import BadIndexError, StepTime
-from nncc.execution.shelf import GoneError
-from nncc.runtime.blueprint import Blueprint, Stored
-from nncc.runtime.executor import Executor, PlanCache, copied
-
-Result = TypeVar("Result")
-
-_MOST_LENDERS = 4
-"""Plans for other sizes that are searched for packed weights. Each is read through, to check it."""
+_MOST_ATTEMPTS = 4
+"""Of one call, each after a wrong guess. A new plan may guess anew, about the sizes that its host steps reveal."""
 
 
 class Engine:
-    """Only the first call's plans are stored. Later ones go on with its choices, which may suit their sizes badly."""
-
     def __init__(self, blueprint: Blueprint, threads: int) -> None:
         self._blueprint = blueprint
-        self._plans = PlanCache(threads)
-        self._root = Executor(blueprint, name=None)
-        self._is_started = blueprint.stored is None
-        header = blueprint.header
-        if not header.deciding and all(port.is_fixed for port in header.ports):
-            blanks = [np.broadcast_to(0, port.sizes or ()) for port in header.ports]
-            self._start(blanks, lambda: self._root.plan(blanks, self._plans))
+        self._variants = Variants(blueprint, threads)
+        self._workspaces = Workspaces()
+        if blueprint.header.has_one_case:
+            next(self._variants.candidates(None), None)
 
     def run(self, operands: Sequence[Any], times: list[StepTime] | None = None) -> list[Any]:
         """With `times`, each step is timed and appended to it. The results are the caller's own arrays."""
-        try:
-            if self._is_started:
-                return self._root.run(operands, self._plans, times)
-            return self._start(operands, lambda: self._root.run(operands, self._plans, times))
-        except BadIndexError:
-            from nncc.interpreter import interpret  # which says what index was out of range, and where
+        for _ in range(_MOST_ATTEMPTS):
+            try:
+                return self._natively(operands, times)
+            except StoppedError as stop:
+                failed = stop.failed
+            # Each guard may rest on those before it, so only the first says what is wrong.
+            if not failed or failed[0].purpose is not Purpose.GUESS:
+                break
+            self._variants.stop_guessing(frozenset().union(*(check.results for check in failed)))
+        return self._interpreted(operands, times)
 
-            return list(map(copied, interpret(self._blueprint.graph, operands)))
-        finally:
-            self._plans.arenas.end_call()
+    def _natively(self, operands: Sequence[Any], times: list[StepTime] | None) -> list[Any]:
+        for number, program in enumerate(self._variants.candidates(operands)):
+            if not program.takes(operands):
+                continue
+            try:
+                results = program.run(operands, self._workspaces, times)
+            except StoppedError as stop:
+                if any(check.purpose is Purpose.CASE for check in stop.failed):
+                    continue
+                raise
+            if number:
+                self._variants.prefer(program)
+            return results
+        raise StoppedError
 
-    def _start(self, operands: Sequence[Any], call: Callable[[], Result]) -> Result:
-        stored = self._blueprint.stored
-        with self._plans.lock:
-            if stored and not self._is_started:
-                name = self._name_of_plans(stored, operands)
-                if not self._adopt(stored, name):
-                    return self._call_and_store(stored, name, call)
-        return call()
+    def _interpreted(self, operands: Sequence[Any], times: list[StepTime] | None) -> list[Any]:
+        """It nearly always raises, and says what is wrong where. Shapes are checked first, which costs no memory."""
+        from nncc.interpreter.timing import Interpreted
+        from nncc.passes.shape_inference import check_operands
 
-    def _name_of_plans(self, stored: Stored, operands: Sequence[Any]) -> str:
-        narrowing = os.environ.get("NNCC_VECTOR_BITS")
-        facts = stored.shelf.digest(stored.name), self._plans.threads, narrowing, self._root.signature(operands)
-        return stored.plans_prefix + cache.key_of(*facts)
-
-    def _call_and_store(self, stored: Stored, name: str, call: Callable[[], Result]) -> Result:
-        compiler = self._plans.planner.compiler
-        for lender in sorted(cache.listing(stored.plans_prefix))[-_MOST_LENDERS:]:
-            if stored.shelf.open(lender.name) and (notes := _notes(stored, lender.name)):
-                compiler.memo.borrow(notes)
-        compiler.on_packed = functools.partial(stored.shelf.write_ahead, stored.weights_prefix)
-        try:
-            result = call()
-        finally:
-            compiler.on_packed = None
-        self._is_started = True
-        stored.shelf.write(name, plans=self._plans.kept, notes=compiler.memo.notes(stored.shelf.holds))
-        # From now on it runs as the next process will, on pages that they share.
-        self._adopt(stored, name)
-        stored.shelf.let_go_of_pages()
-        return result
-
-    def _adopt(self, stored: Stored, name: str) -> bool:
-        if not stored.shelf.open(name):
-            return False
-        try:
-            plans = stored.shelf.read(name, "plans")
-        except GoneError:
-            stored.shelf.discard(name)
-            return False
-        self._plans.restart(plans, functools.partial(_notes, stored, name))
-        self._is_started = True
-        return True
-
-
-def _notes(stored: Stored, name: str) -> Any:
-    with contextlib.suppress(GoneError):
-        return stored.shelf.read(name, "notes")
-    return None
+        check_operands(self._blueprint.graph, operands)
+        return list(map(copied, Interpreted(self._blueprint.graph)(operands, times)))

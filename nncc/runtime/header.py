@@ -15,10 +15,6 @@ class Port(NamedTuple):
     dtype: np.dtype[Any]
     sizes: tuple[int, ...] | None
 
-    @property
-    def is_fixed(self) -> bool:
-        return self.sizes is not None and FREE not in self.sizes
-
     def takes(self, given: object) -> bool:
         if type(given) is not np.ndarray or given.dtype != self.dtype or self.sizes is None:
             return False
@@ -31,8 +27,8 @@ class Port(NamedTuple):
 class Header(NamedTuple):
     ports: tuple[Port, ...]
     output_names: tuple[str, ...]
-    deciding: tuple[int, ...]
-    """The inputs on whose contents a plan depends."""
+    has_one_case: bool
+    """Whether its plan can be made before any input is seen."""
     source: str
 
     def as_they_are(self, feeds: Mapping[str, Any]) -> list[Any] | None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nncc.errors import InputError, ShapeError, located
+from nncc.execution.image import StepTime
+from nncc.execution.job import copied
 from nncc.execution.processors import threads_for
-from nncc.execution.program import StepTime
 from nncc.runtime.blueprint import Blueprint, Request, blueprint_for
 from nncc.runtime.engine import Engine
-from nncc.runtime.executor import copied
 
 if TYPE_CHECKING:
     from nncc.ir.graph import Graph, Value
@@ -81,9 +81,9 @@ class Model:
         return arrange(self.inputs, inputs)
 
     def _interpret(self, operands: Sequence[Any], times: list[StepTime] | None) -> list[Any]:
-        from nncc.runtime.stages import Interpreted
+        from nncc.interpreter.timing import Interpreted
 
-        return list(map(copied, Interpreted(self._blueprint.graph).run(operands, None, times)))
+        return list(map(copied, Interpreted(self._blueprint.graph)(operands, times)))
 
     def _with_nearest_sizes(self, error: ShapeError, operands: Sequence[Any]) -> ShapeError:
         from nncc.passes.accepted_sizes import nearest_sizes

@@ -106,9 +106,8 @@ def test_a_caffe_dump_loads_neither_onnx_nor_llvm():
 def test_the_plan_can_be_dumped(tmp_path):
     (tmp_path / "net.txt").write_text("%x = input : f32[n,w]\n%a = atanh %x\n%y = relu %a\nreturn %y")
     text = nncc_command("compile", tmp_path / "net.txt", "--dump-after", "lowering").stdout
-    assert text.startswith("# for inputs of 1x64; --input-shape gives other sizes\n# not native\n")
-    assert "%a = atanh %x" in text
-    assert "map %y[64:1] = relu(%a[64:1])" in text
+    assert "host host[n:w,w:1] = atanh %x[n:w,w:1]" in text
+    assert "map %y[n*w:1] = relu(host[n*w:1])" in text
 
 
 def test_the_cache_is_shown_and_cleared_without_harm_to_other_files(tmp_path):

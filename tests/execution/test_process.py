@@ -11,7 +11,7 @@ import pytest
 
 import nncc
 from nncc.execution import memory, pool
-from nncc.native.lowering import products
+from nncc.native.lowering.layers import products
 from tests.support.graphs import assert_close, graph_of, reference
 from tests.support.programs import python
 
@@ -168,14 +168,20 @@ def test_callers_that_reach_a_fresh_model_together_pack_its_weights_once(monkeyp
         ([1, 1, 100], 0),
         ([1, 100, 1], 1),
         ([100, 100], 100),
-        ([100, 1, 90, 1], 90),
+        ([100, 1, 90, 1], 135),
         ([100, 100] + [1] * 8, 1),
     ],
 )
 def test_a_large_arena_stays_only_while_calls_keep_needing_it(megabytes, kept):
-    arenas = memory.Arenas()
+    workspaces = memory.Workspaces()
     for size in megabytes:
-        arenas.give_back(arenas.take(size << 20))
-        arenas.give_back(arenas.take(64))  # a later stage of the same call
-        arenas.end_call()
-    assert sum(arena.nbytes for arena in arenas._idle) == kept << 20
+        workspace = workspaces.take()
+        workspace.provide(7, size << 20)
+        workspaces.give_back(workspace)
+    assert sum(workspace.nbytes for workspace in workspaces._idle) == kept << 20
+
+
+def test_memory_that_grows_during_a_call_keeps_its_contents():
+    workspace = memory.Workspace()
+    workspace.provide(7, 64).words[:] = range(8)
+    assert workspace.provide(7, 6400).words[:8].tolist() == list(range(8))

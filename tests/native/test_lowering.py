@@ -17,10 +17,10 @@ def check_plan(graph, expected):
     assert_native_is_right(graph_of(graph))
 
 
-def test_the_text_starts_with_the_memory_and_the_callers_arrays():
+def test_the_text_starts_with_the_callers_arrays():
     text = format_plan(plan_of("%x = input : f32[4,16]\n%y = relu %x\nreturn %y"))
     assert text.splitlines()[:3] == [
-        "plan lanes=8 threads=1 arena=64 scratch=0",
+        "plan lanes=8 threads=1",
         "%x = input : f32[4,16]",
         "%y = output : f32[4,16]",
     ]
@@ -70,7 +70,7 @@ def test_a_slice_of_a_transpose_is_only_a_view():
         return %y
         """
     )
-    assert len(plan.steps) == 1
+    assert len(plan.steps) == 2
     assert format_plan(plan).endswith("map %y[4:3,3:1] = relu(%x+4[4:1,3:8])")
 
 
@@ -104,10 +104,12 @@ def test_a_convolutions_input_is_computed_channels_last_inside_its_border():
         return %y
         """,
         """
-        a1 = arena+64 : 128 bytes
-        c1 = constant : 4 bytes
-        a2 = arena+192 : 192 bytes
+        a1 = arena+0 : 128 bytes
+        c1 = constant : 8 bytes
+        a2 = arena+128 : 192 bytes
         c2 = constant : 384 bytes
+        sizes
+          arena : 320 bytes
         run "a" items=1  # elementwise
           map a1+4[6:4,4:1] = relu(%x[6:1,4:6])
         run "y" items=1  # border
@@ -132,10 +134,12 @@ def test_a_depthwise_convolution_needs_no_border_and_hands_on_its_layout():
         return %y
         """,
         """
-        a1 = arena+64 : 576 bytes
-        a2 = arena+640 : 576 bytes
+        a1 = arena+0 : 576 bytes
+        a2 = arena+576 : 576 bytes
         c1 = constant : 256 bytes
         c2 = constant : 192 bytes
+        sizes
+          arena : 1152 bytes
         run "c" items=1  # transpose
           map a1[9:16,16:1] = %x[9:1,16:9]
         run "c" items=1  # depthwise
@@ -175,10 +179,12 @@ def test_shared_weights_are_packed_once_and_a_dead_buffers_room_is_used_again():
         return %y
         """,
         """
-        a1 = arena+64 : 256 bytes
+        a1 = arena+0 : 256 bytes
         c1 = constant : 1024 bytes
-        a2 = arena+320 : 256 bytes
-        a3 = arena+64 : 256 bytes
+        a2 = arena+256 : 256 bytes
+        a3 = arena+0 : 256 bytes
+        sizes
+          arena : 512 bytes
         run "a" items=1  # matmul 4x2
           product<4x2> a1[4:16,16:1] = result  left=%x[4:16,16:1]  right=c1[256:1]
         run "b" items=1  # matmul 4x2
@@ -200,12 +206,15 @@ def test_winograds_three_parts_are_one_step_that_meets_in_scratch_memory():
         return %y
         """,
         """
-        a1 = arena+64 : 9216 bytes
+        a1 = arena+0 : 9216 bytes
         s1 = scratch+0 : 20736 bytes
         c1 = constant : 64 bytes
         s2 = scratch+20736 : 20736 bytes
         c2 = constant : 36864 bytes
-        a2 = arena+9280 : 9216 bytes
+        a2 = arena+9216 : 9216 bytes
+        sizes
+          scratch : 41472 bytes
+          arena : 18432 bytes
         run "y" items=1  # transpose
           map a1[144:16,16:1] = %x[144:1,16:144]
         run "y" items=1  # winograd F(4,3)

@@ -38,6 +38,7 @@ REMOVED = {
     "subgraphs": "if",
     "fold-constants": "abs",
     "drop-identities": "identity",
+    "loops": None,
     "cancel-transposes": "transpose",
     "common-subexpressions": "tanh",
     "fold-weights": "mul",

@@ -18,7 +18,7 @@ from nncc.analysis.samples import sample_inputs
 from nncc.execution import cache
 from nncc.frontends import loading
 from nncc.native import code, compiler, target
-from nncc.native.lowering import products
+from nncc.native.lowering.layers import products
 from nncc.runtime import blueprint, planning
 from tests.support.graphs import DIGITS, assert_close, graph_of, reference
 from tests.support.models import CLASSIFIER, ESPCN, ESPCN_WEIGHTS, caffemodel, onnx_model
@@ -100,39 +100,38 @@ def test_a_warm_start_loads_no_frontend_no_ir_and_no_llvm(tmp_path, suffix):
     assert warm == cold[:1]
 
 
-def test_another_size_needs_neither_the_source_nor_llvm(tmp_path):
+def test_a_warm_start_serves_any_size_without_the_compiler(tmp_path):
     script = f"""
         import sys, numpy as np, nncc
         model = nncc.compile(r"{scaled(tmp_path / "net.onnx", 2)}")
-        print([model.run({{"x": np.ones((rows, 64))}})["y"].mean().item() for rows in ROWS])
-        print([name for name in ("onnx", "llvmlite") if name in sys.modules])
+        print([model.run({{"x": np.ones((rows, 64), "f")}})["y"].sum().item() / 64 for rows in ROWS])
+        print([name for name in ("onnx", "llvmlite", "nncc.ir") if name in sys.modules])
     """
     python(script.replace("ROWS", "[30]"))
-    assert python(script.replace("ROWS", "[30, 7, 500]")) == "[128.0, 128.0, 128.0]\n[]"
+    assert python(script.replace("ROWS", "[7, 1, 0, 500]")) == "[896.0, 128.0, 0.0, 64000.0]\n[]"
 
 
-def test_a_warm_start_does_no_work_and_later_sizes_use_its_packed_weights(tmp_path, work):
+def test_a_warm_start_does_no_work(tmp_path, work):
     path = scaled(tmp_path / "net.onnx", 2)
     assert first_output(path) == 2
-    assert work == ["load_model", "plan", "packed_panels"]
     model = nncc.compile(path)
     assert [model.run({"x": np.ones((rows, 64))})["y"].mean() for rows in (3, 500)] == [128, 128]
-    assert work[3:] == ["plan"]
+    assert work == ["load_model", "plan", "packed_panels"]
 
 
-def test_first_calls_at_other_sizes_share_packed_weights_but_not_choices(tmp_path, folder, work):
-    path = scaled(tmp_path / "net.onnx", 2)
+def test_variants_are_stored_and_share_their_packed_weights(tmp_path, folder, work):
+    text = "g (float[n,64] x, float[m,64] b) => (float[?,64] y) { p = MatMul(x, w)\n y = Add(p, b) }"
+    onnx.save(onnx_model(text, w=np.ones((64, 64), np.float32)), tmp_path / "net.onnx")
 
-    def kernel(rows):
-        return nncc.compile(path, threads=1).profile({"x": np.ones((rows, 64))})[0].kernel
+    def means():
+        model = nncc.compile(tmp_path / "net.onnx")
+        calls = ({"x": np.ones((n, 64)), "b": np.ones((m, 64))} for n, m in ((5, 5), (6, 1), (7, 7), (9, 1)))
+        return [model.run(feeds)["y"].mean() for feeds in calls]
 
-    assert kernel(240) == kernel(480)
-    assert work.count("packed_panels") == 1
-    assert kernel(1) != kernel(240)
+    assert means() == means() == [65] * 4
+    assert work == ["load_model", "plan", "packed_panels", "plan"]
     max(entries(folder, "plans"), key=lambda entry: entry.stat().st_size).unlink()
-    assert all(
-        nncc.compile(path, threads=1).run({"x": np.ones((rows, 64))})["y"].mean() == 128 for rows in (480, 240, 1)
-    )
+    assert means() == [65] * 4
 
 
 def test_large_packed_weights_are_an_entry_of_their_own_that_may_be_lost(tmp_path, folder, work):
@@ -159,7 +158,7 @@ def test_large_packed_weights_are_an_entry_of_their_own_that_may_be_lost(tmp_pat
     ],
     ids=["sizes from data", "a loop", "an interpreted step"],
 )
-def test_every_kind_of_stage_comes_back(tmp_path, work, text):
+def test_every_kind_of_step_comes_back(tmp_path, work, text):
     model = onnx_model(text, w=(64, 64), wi=(1, 4, 64), wr=(1, 4, 4), one=np.array([1]))
     onnx.save(model, tmp_path / "net.onnx")
     feeds, other = ({"x": np.random.default_rng(0).random((rows, 64), np.float32)} for rows in (200, 300))
@@ -167,8 +166,9 @@ def test_every_kind_of_stage_comes_back(tmp_path, work, text):
     work.clear()
     warm = nncc.compile(tmp_path / "net.onnx")
     assert_close(warm.run(feeds), cold, 0)
+    results = warm.run(other)
     assert work == []
-    assert_close(warm.run(other), reference(model, other))
+    assert_close(results, reference(model, other))
 
 
 def test_a_model_outlives_its_file_and_its_cache(tmp_path, folder):
@@ -351,8 +351,8 @@ def test_processes_that_start_together_agree(tmp_path, folder):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's list of mappings")
 def test_the_weights_are_pages_of_the_cache_from_the_first_start_on(tmp_path, folder):
     model = nncc.compile(scaled(tmp_path / "net.onnx", 2), input_shapes={"x": (3, 64)})
-    (stages,) = model._engine._plans.kept.values()
-    (weights,) = stages.stages[0][0].program.image.table.constants
+    (program,) = model._engine._variants.programs
+    (weights,) = program.image.table.constants
     mappings = [line.split() for line in Path("/proc/self/maps").read_text().splitlines() if str(folder) in line]
     spans = [[int(end, 16) for end in line[0].split("-")] for line in mappings if line[1] == "r--s"]
     assert any(start <= weights.ctypes.data < end for start, end in spans)

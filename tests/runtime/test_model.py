@@ -13,7 +13,6 @@ import nncc
 from nncc.analysis.samples import sample_inputs
 from nncc.execution import pool, table
 from nncc.native import code
-from nncc.runtime import executor
 from tests.support.graphs import assert_close, graph_of, reference
 from tests.support.models import CLASSIFIER, ESPCN, ESPCN_WEIGHTS, onnx_model
 
@@ -118,8 +117,7 @@ def test_an_interrupt_leaves_the_model_right_and_the_pool_free():
     assert_close(model.run(FEEDS), EXPECTED)
 
 
-def test_changing_sizes_do_not_grow_memory(monkeypatch):
-    monkeypatch.setattr(executor, "MOST_PLANS", 4)
+def test_changing_sizes_do_not_grow_memory():
     model = nncc.compile(onnx_model(ESPCN, **ESPCN_WEIGHTS))
 
     def held_after(heights):
@@ -130,6 +128,6 @@ def test_changing_sizes_do_not_grow_memory(monkeypatch):
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
-    before, after = held_after(range(220, 120, -1)), held_after(range(120, 20, -1))
+    before, after = held_after(range(1100, 1000, -1)), held_after(range(1000, 0, -1))
     tracemalloc.stop()
     assert after < before + 20_000

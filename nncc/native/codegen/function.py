@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from nncc.native.codegen.emitter import Emitter
-from nncc.native.codegen.values import WORD, CodeValue, Index, Pointer, literal
+from nncc.native.codegen.values import WORD, CodeValue, Element, Index, Pointer, literal
 from nncc.native.target import Target
 
 
@@ -16,11 +16,12 @@ class Variable:
     def __init__(self, initial: CodeValue) -> None:
         code = initial.code
         self._slot = Pointer(code, initial.type, code.allocate(initial.type, 1))
+        self._is_unsigned = initial.is_unsigned
         self.value = initial
 
     @property
     def value(self) -> CodeValue:
-        return self._slot[0]
+        return self._slot[0].with_sign(is_unsigned=self._is_unsigned)
 
     @value.setter
     def value(self, value: CodeValue) -> None:
@@ -62,6 +63,13 @@ class Function(Emitter):
     def floats(self, number: float) -> CodeValue:
         return literal(self, self.vector, number)
 
+    def filled(self, element: Element, number: float) -> CodeValue:
+        return literal(self, self.vector_of(element.name), number).with_sign(is_unsigned=element.is_unsigned)
+
+    def lane_numbers(self, element: str) -> CodeValue:
+        listed = ", ".join(f"{element} {lane}" for lane in range(self.lanes))
+        return CodeValue(self, self.vector_of(element), f"<{listed}>")
+
     def splat(self, scalar: CodeValue) -> CodeValue:
         type = self.vector_of(scalar.type)
         first_lane = self.value(type, f"insertelement {type} poison, {scalar}, i32 0")
@@ -72,7 +80,7 @@ class Function(Emitter):
         count = len(lanes)
         listed = ", ".join(f"i32 {lane}" for lane in lanes)
         instruction = f"shufflevector {vector}, {vector.type} zeroinitializer, <{count} x i32> <{listed}>"
-        return self.value(f"<{count} x {vector.element}>", instruction)
+        return self.value(f"<{count} x {vector.element}>", instruction).with_sign(is_unsigned=vector.is_unsigned)
 
     def stack(self, element: str, count: int) -> Pointer:
         return Pointer(self, element, self.allocate(element, count))

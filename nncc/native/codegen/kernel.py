@@ -4,8 +4,10 @@ import abc
 import typing
 from typing import Any, TypeVar
 
+from nncc.execution.table import BASES, FAULT, SCRATCH_BASE
 from nncc.native.codegen.function import Function
 from nncc.native.codegen.values import CodeValue, Pointer
+from nncc.native.numbers import Number
 from nncc.native.target import Target
 from nncc.native.views import Address
 
@@ -25,8 +27,18 @@ class Kernel(abc.ABC):
         return f
 
 
+def job_of(f: Function) -> Pointer:
+    return f.pointer("bases") + -BASES
+
+
+def report_fault(f: Function, has_happened: CodeValue) -> None:
+    """The walker stops after this step."""
+    with f.when(has_happened):
+        job_of(f)[FAULT] = f.word(1)
+
+
 class Addresses:
-    """A list of addresses, each a base's number and an offset. Base 0 is the running thread's scratch."""
+    """A list of addresses, each a base's number and an offset. The scratch is the running thread's own."""
 
     def __init__(self, f: Function, words: Pointer) -> None:
         self._f = f
@@ -35,14 +47,14 @@ class Addresses:
     def __getitem__(self, index: int) -> Pointer:
         base = self._words[2 * index]
         shared = self._f.pointer("bases", "ptr")[base].as_pointer("i8")
-        start = shared.unless(base.equals(0), self._f.pointer("scratch", "i8"))
+        start = shared.unless(base.equals(SCRATCH_BASE), self._f.pointer("scratch", "i8"))
         return (start + self._words[2 * index + 1]).to("float")
 
 
 # A kernel's arguments are a NamedTuple that is generic in these. Each is the first of its two types where a lowering
 # makes a call, and the second where the kernel's code is generated.
-Word = TypeVar("Word", int, CodeValue)
-Words = TypeVar("Words", list[int], Pointer)
+Word = TypeVar("Word", Number, CodeValue)
+Words = TypeVar("Words", list[Number], Pointer)
 Place = TypeVar("Place", Address, Pointer)
 Places = TypeVar("Places", list[Address], Addresses)
 

@@ -36,10 +36,8 @@ class Lanes:
 
     def mask(self) -> CodeValue:
         f = self.f
-        listed = ", ".join(f"i32 {lane}" for lane in range(f.lanes))
-        numbers = CodeValue(f, f.vector_of("i32"), f"<{listed}>")
         count = f.word(self.count).convert("trunc", "i32")
-        return numbers < f.splat(count)
+        return f.lane_numbers("i32") < f.splat(count)
 
     def load(self, start: Pointer) -> CodeValue:
         """Dead lanes are zeros."""

@@ -22,6 +22,7 @@ _EXPM1_TERMS = 7
 _TANH_DOUBLED_LIMIT = 20.0
 
 _MANTISSA_BITS = 23
+_DOUBLE_MANTISSA_BITS = 52
 _SMALLEST_NORMAL = 2.0**-126
 _ROOT_OF_HALF_BITS = 0x3F3504F3
 
@@ -40,6 +41,8 @@ _ERF_EXPONENT = (
 
 
 def maximum(a: CodeValue, b: CodeValue) -> CodeValue:
+    if not a.is_float:
+        return a.at_least(b)
     # The instruction of x86 passes on a NaN from only one of its operands.
     if a.code.target.is_x86:
         return _or_nan(a.at_least(b), b)
@@ -47,6 +50,8 @@ def maximum(a: CodeValue, b: CodeValue) -> CodeValue:
 
 
 def minimum(a: CodeValue, b: CodeValue) -> CodeValue:
+    if not a.is_float:
+        return a.at_most(b)
     if a.code.target.is_x86:
         return _or_nan(a.at_most(b), b)
     return a.intrinsic("minimum", b)
@@ -54,7 +59,9 @@ def minimum(a: CodeValue, b: CodeValue) -> CodeValue:
 
 def _or_nan(result: CodeValue, operand: CodeValue) -> CodeValue:
     """All bits set is a NaN, and setting them is cheaper than a blend."""
-    return _from_bits(_bits(result) | operand.is_nan().convert("sext", "i32"))
+    integers = f"i{result.bits}"
+    bits = result.convert("bitcast", integers) | operand.is_nan().convert("sext", integers)
+    return bits.convert("bitcast", result.element)
 
 
 def exp(x: CodeValue) -> CodeValue:
@@ -185,8 +192,8 @@ def rint(x: CodeValue) -> CodeValue:
     """Halves go to the even neighbour. Without an instruction for this, LLVM would call the C library."""
     if x.code.target.can_round:
         return x.intrinsic("rint")
-    # From 2**23 on a float has no fraction, so adding that much rounds one away.
-    whole = 2.0**23
+    # From here on a float has no fraction, so adding that much rounds one away.
+    whole = 2.0 ** (_MANTISSA_BITS if x.bits == 32 else _DOUBLE_MANTISSA_BITS)
     rounded = (abs(x) + whole) - whole
     return (abs(x) < whole).select(rounded.intrinsic("copysign", x), x)
 

@@ -3,22 +3,43 @@
 from __future__ import annotations
 
 import struct
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from nncc.native.codegen.emitter import Emitter
 
 WORD = "i64"
+_FLOAT_BITS = {"float": 32, "double": 64}
+
+
+class Element(NamedTuple):
+    """The type of one lane. A truth value is an unsigned integer of one bit."""
+
+    name: str
+    """LLVM's, which says nothing of a sign."""
+    is_unsigned: bool = False
+
+    @property
+    def is_float(self) -> bool:
+        return self.name in _FLOAT_BITS
+
+    @property
+    def bits(self) -> int:
+        return _FLOAT_BITS.get(self.name) or int(self.name[1:])
+
+
+TRUTH = Element("i1", is_unsigned=True)
 
 
 class CodeValue:
     """An integer, a float or a truth value, or a vector of them."""
 
-    __slots__ = ("code", "name", "type")
+    __slots__ = ("code", "is_unsigned", "name", "type")
 
-    def __init__(self, code: Emitter, type: str, name: str) -> None:
+    def __init__(self, code: Emitter, type: str, name: str, *, is_unsigned: bool = False) -> None:
         self.code = code
         self.type = type
         self.name = name
+        self.is_unsigned = is_unsigned
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -30,24 +51,59 @@ class CodeValue:
     def element(self) -> str:
         return _element_of(self.type)
 
+    @property
+    def is_float(self) -> bool:
+        return self.element in _FLOAT_BITS
+
+    @property
+    def bits(self) -> int:
+        return Element(self.element).bits
+
+    def with_sign(self, *, is_unsigned: bool) -> CodeValue:
+        return CodeValue(self.code, self.type, self.name, is_unsigned=is_unsigned)
+
     def holding(self, element: str) -> str:
         """The type of this shape with other elements."""
         return self.type.replace(self.element, element)
 
     def like(self, other: Number) -> CodeValue:
-        return other if isinstance(other, CodeValue) else literal(self.code, self.type, other)
+        if isinstance(other, CodeValue):
+            return other
+        return literal(self.code, self.type, other).with_sign(is_unsigned=self.is_unsigned)
 
     def operate(self, on_integers: str, on_floats: str, other: Number) -> CodeValue:
-        operation = on_floats if self.element == "float" else on_integers
+        operation = on_floats if self.is_float else on_integers
         return self._derived(self.type, f"{operation} {self}, {self.like(other).name}")
 
     def compare(self, on_integers: str, on_floats: str, other: Number) -> CodeValue:
-        operation = f"fcmp {on_floats}" if self.element == "float" else f"icmp {on_integers}"
-        return self._derived(self.holding("i1"), f"{operation} {self}, {self.like(other).name}")
+        if self.is_unsigned:
+            on_integers = on_integers.replace("s", "u")
+        operation = f"fcmp {on_floats}" if self.is_float else f"icmp {on_integers}"
+        truths = self._derived(self.holding("i1"), f"{operation} {self}, {self.like(other).name}")
+        return truths.with_sign(is_unsigned=True)
 
     def convert(self, operation: str, element: str) -> CodeValue:
         type = self.holding(element)
-        return self._derived(type, f"{operation} {self} to {type}")
+        return self._derived(type, f"{operation} {self} to {type}").with_sign(is_unsigned=False)
+
+    def cast(self, to: Element) -> CodeValue:
+        """Floats become integers by rounding toward zero, and integers that do not fit wrap around."""
+        if to.name == self.element:
+            result = self
+        elif to == TRUTH:
+            result = ~self.equals(0)
+        elif self.is_float and to.is_float:
+            result = self.convert("fpext" if to.bits > self.bits else "fptrunc", to.name)
+        elif self.is_float:
+            # Without the freeze, LLVM may take it for granted that the number fits.
+            whole = self.convert("fptosi", WORD)
+            result = whole._derived(whole.type, f"freeze {whole}").cast(to)
+        elif to.is_float:
+            result = self.convert("uitofp" if self.is_unsigned else "sitofp", to.name)
+        else:
+            widening = "zext" if self.is_unsigned else "sext"
+            result = self.convert(widening if to.bits > self.bits else "trunc", to.name)
+        return result.with_sign(is_unsigned=to.is_unsigned)
 
     def intrinsic(self, name: str, *others: Number) -> CodeValue:
         callee = f"llvm.{name}.{mangled(self.type)}"
@@ -88,10 +144,10 @@ class CodeValue:
         return remainder
 
     def __neg__(self) -> CodeValue:
-        return self._derived(self.type, f"fneg {self}") if self.element == "float" else 0 - self
+        return self._derived(self.type, f"fneg {self}") if self.is_float else 0 - self
 
     def __abs__(self) -> CodeValue:
-        return self.intrinsic("fabs")
+        return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
 
     def __and__(self, other: Number) -> CodeValue:
         return self.operate("and", "", other)
@@ -109,7 +165,7 @@ class CodeValue:
         return self.operate("shl", "", other)
 
     def __rshift__(self, other: Number) -> CodeValue:
-        return self.operate("ashr", "", other)
+        return self.operate("lshr" if self.is_unsigned else "ashr", "", other)
 
     def __lt__(self, other: Number) -> CodeValue:
         return self.compare("slt", "olt", other)
@@ -136,7 +192,7 @@ class CodeValue:
     def select(self, chosen: Number, otherwise: Number) -> CodeValue:
         model = chosen if isinstance(chosen, CodeValue) else otherwise
         assert isinstance(model, CodeValue)
-        return self._derived(model.type, f"select {self}, {model.like(chosen)}, {model.like(otherwise)}")
+        return model._derived(model.type, f"select {self}, {model.like(chosen)}, {model.like(otherwise)}")
 
     def at_least(self, bound: Number) -> CodeValue:
         """A NaN stays, but a NaN as the bound is ignored."""
@@ -152,11 +208,20 @@ class CodeValue:
         """Of a value whose type is `ptr`."""
         return Pointer(self.code, element, self.name)
 
+    def as_address(self, element: str) -> Pointer:
+        """Of a word."""
+        return self.convert("inttoptr", "ptr").as_pointer(element)
+
+    def any(self) -> CodeValue:
+        """Of a vector of truth values."""
+        bits = f"i{self.code.lanes}"
+        return ~self._derived(bits, f"bitcast {self} to {bits}").equals(0)
+
     def lane(self, index: int) -> CodeValue:
         return self._derived(self.element, f"extractelement {self}, i32 {index}")
 
     def _derived(self, type: str, instruction: str) -> CodeValue:
-        return CodeValue(self.code, type, self.code.instruction(instruction))
+        return CodeValue(self.code, type, self.code.instruction(instruction), is_unsigned=self.is_unsigned)
 
 
 Number: TypeAlias = CodeValue | float
@@ -189,6 +254,10 @@ class Pointer:
     def __setitem__(self, offset: Index, value: CodeValue) -> None:
         (self + offset).store(value)
 
+    @property
+    def number(self) -> CodeValue:
+        return CodeValue(self.code, WORD, self.code.instruction(f"ptrtoint {self} to {WORD}"))
+
     def read(self, count: int, start: int = 0) -> list[CodeValue]:
         return [self[offset] for offset in range(start, start + count)]
 
@@ -219,7 +288,7 @@ class Pointer:
 def literal(code: Emitter, type: str, number: float) -> CodeValue:
     """A vector has the number in every lane."""
     element = _element_of(type)
-    text = _float_text(number) if element == "float" else str(int(number))
+    text = _float_text(number, element) if element in _FLOAT_BITS else str(int(number))
     if type != element:
         text = f"splat ({element} {text})"
     return CodeValue(code, type, text)
@@ -227,17 +296,18 @@ def literal(code: Emitter, type: str, number: float) -> CodeValue:
 
 def mangled(type: str) -> str:
     """A type as the names of intrinsics spell it."""
-    return type.replace("<", "v").replace(" x ", "").replace(">", "").replace("float", "f32")
+    return type.replace("<", "v").replace(" x ", "").replace(">", "").replace("float", "f32").replace("double", "f64")
 
 
 def _element_of(type: str) -> str:
     return type.rstrip(">").rpartition(" ")[2]
 
 
-def _float_text(number: float) -> str:
-    """LLVM wants the bits of a double that a float holds exactly."""
-    (rounded,) = struct.unpack("f", struct.pack("f", number))
-    return "0x" + struct.pack(">d", rounded).hex()
+def _float_text(number: float, element: str) -> str:
+    """LLVM wants the bits of a double that the type holds exactly."""
+    if element == "float":
+        (number,) = struct.unpack("f", struct.pack("f", number))
+    return "0x" + struct.pack(">d", number).hex()
 
 
 def _is(number: Number, integer: int) -> bool:

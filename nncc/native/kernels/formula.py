@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from nncc.native.codegen import transcendental
-from nncc.native.codegen.values import CodeValue, literal
+from nncc.native.codegen.values import TRUTH, CodeValue, Element
+
+ELEMENTS = {
+    "bool": TRUTH,
+    "f32": Element("float"),
+    "f64": Element("double"),
+    # These two can only be moved.
+    "f16": Element("i16"),
+    "bf16": Element("i16"),
+    **{f"i{bits}": Element(f"i{bits}") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": Element(f"i{bits}", is_unsigned=True) for bits in (8, 16, 32, 64)},
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +29,20 @@ class Immediate:
     """A number that is built into the code."""
 
     number: float
+    dtype: str = "f32"
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """The offset of an operand that has no memory, as an int64."""
+
+    operand: int
+
+
+@dataclass(frozen=True, slots=True)
+class Conversion:
+    term: int
+    dtype: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +72,7 @@ class Operation:
     terms: tuple[int, ...]
 
 
-Term: TypeAlias = Result | Immediate | Load | Lookup | Power | Operation
+Term: TypeAlias = Result | Immediate | Position | Conversion | Load | Lookup | Power | Operation
 
 
 def _sign(x: CodeValue) -> CodeValue:
@@ -56,11 +81,34 @@ def _sign(x: CodeValue) -> CodeValue:
     return is_positive.select(1.0, (x < 0.0).select(-1.0, x))
 
 
-def _cast(x: CodeValue) -> CodeValue:
-    """Integers became floats when they were loaded, so only a truth value is left to convert."""
-    if x.element == "float":
-        return x
-    return x.select(literal(x.code, x.holding("float"), 1.0), 0.0)
+def _shifted_left(x: CodeValue, count: CodeValue) -> CodeValue:
+    return count.is_index_of(x.bits).select(x << (count & x.bits - 1), 0)
+
+
+def _shifted_right(x: CodeValue, count: CodeValue) -> CodeValue:
+    """A count that is out of range leaves only the sign."""
+    sign = (x < 0).select(x.like(-1), 0)
+    return count.is_index_of(x.bits).select(x >> (count & x.bits - 1), sign)
+
+
+def _quotient(a: CodeValue, b: CodeValue) -> CodeValue:
+    """Integers round toward zero. The processor would stop at a divisor of 0, and may at one of -1."""
+    if a.is_float:
+        return a / b
+    if a.is_unsigned:
+        return a // b.equals(0).select(1, b)
+    is_harmless = ~(b.equals(0) | b.equals(-1))
+    return is_harmless.select(a.operate("sdiv", "", is_harmless.select(b, 1)), -a)
+
+
+def _remainder(a: CodeValue, b: CodeValue) -> CodeValue:
+    return a - _quotient(a, b) * b
+
+
+def _modulo(a: CodeValue, b: CodeValue) -> CodeValue:
+    rest = _remainder(a, b)
+    has_other_sign = ~rest.equals(0) & ((rest ^ b) < 0)
+    return has_other_sign.select(rest + b, rest)
 
 
 OPERATIONS: dict[str, Callable[..., CodeValue]] = {
@@ -83,7 +131,11 @@ OPERATIONS: dict[str, Callable[..., CodeValue]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
-    "div": lambda a, b: a / b,
+    "div": _quotient,
+    "rem": _remainder,
+    "mod": _modulo,
+    "shift_left": _shifted_left,
+    "shift_right": _shifted_right,
     "max": transcendental.maximum,
     "min": transcendental.minimum,
     "at_least": CodeValue.at_least,
@@ -97,8 +149,8 @@ OPERATIONS: dict[str, Callable[..., CodeValue]] = {
     "less": lambda a, b: a < b,
     "less_equal": lambda a, b: a <= b,
     "select": CodeValue.select,
-    "cast": _cast,
 }
+DIVISIONS = {"div", "rem", "mod"}
 _LONG_OPERATIONS = {"exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf"}
 _MOST_SHORT_TERMS = 24
 """So many plain terms are about as much code as one long operation."""
@@ -115,13 +167,8 @@ class Access(NamedTuple):
 
     @property
     def element(self) -> str:
-        """LLVM's type for an element in memory. Its integers have no sign."""
-        match self.dtype:
-            case "f32":
-                return "float"
-            case "bool":
-                return "i8"
-        return f"i{self.dtype[1:]}"
+        """LLVM's type for an element in memory."""
+        return "i8" if self.dtype == "bool" else ELEMENTS[self.dtype].name
 
 
 @dataclass(frozen=True)

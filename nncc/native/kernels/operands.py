@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nncc.execution.table import ARENA_BASE
 from nncc.native.codegen import transcendental
 from nncc.native.codegen.function import Function
-from nncc.native.codegen.kernel import Addresses
+from nncc.native.codegen.kernel import Addresses, report_fault
 from nncc.native.codegen.lanes import Lanes
 from nncc.native.codegen.values import WORD, CodeValue, Index, Pointer
-from nncc.native.kernels.formula import OPERATIONS, Formula, Immediate, Load, Lookup, Operation, Power, Result
+from nncc.native.kernels.formula import (
+    DIVISIONS,
+    ELEMENTS,
+    OPERATIONS,
+    Conversion,
+    Formula,
+    Immediate,
+    Load,
+    Lookup,
+    Operation,
+    Position,
+    Power,
+    Result,
+)
 
 # The details of an operand: its step along the vectors and, of a table, the stride and size of the axis it indexes.
 _STEP, _INDEXED_STRIDE, _INDEXED_SIZE, DETAIL_WORDS = range(4)
@@ -47,16 +59,18 @@ class Operands:
             return start
         return start + column * self._steps[operand]
 
-    def looked_up(self, table: int, cell: Pointer) -> CodeValue:
-        """An index's offset. One out of range is reported in the arena's first word, and reads cell 0."""
+    def positions(self, start: Pointer, operand: int, column: Index) -> CodeValue:
         f = self.f
+        first = self.cell(start, operand, column).number
+        return f.splat(first) + f.lane_numbers(WORD) * f.splat(f.word(self._steps[operand]))
+
+    def looked_up(self, table: int, cell: Pointer) -> CodeValue:
+        """An index's offset. One out of range is a fault, and reads cell 0."""
         stride = self._detail(table, _INDEXED_STRIDE)
         size = self._detail(table, _INDEXED_SIZE)
         index = cell[0] if cell.element == WORD else cell[0].convert("sext", WORD)
         index = (index < 0).select(index + size, index)
-        with f.when(~index.is_index_of(size)):
-            arena = f.pointer("bases", "ptr")[ARENA_BASE].as_pointer(WORD)
-            arena[0] = f.word(1)
+        report_fault(self.f, ~index.is_index_of(size))
         return index.is_index_of(size).select(index, 0) * stride
 
     def _detail(self, operand: int, word: int) -> CodeValue:
@@ -101,24 +115,32 @@ class Row:
                 case Result():
                     assert result is not None
                     value = result
-                case Immediate(number):
-                    value = lanes.f.floats(number)
+                case Immediate(number, dtype):
+                    value = lanes.f.filled(ELEMENTS[dtype], number)
+                case Position(operand):
+                    value = self._operands.positions(self._starts[operand], operand, column)
+                case Conversion(earlier, dtype):
+                    value = values[earlier].cast(ELEMENTS[dtype])
                 case Load(operand) | Lookup(operand):
                     value = self._load(operand, column, lanes)
                 case Power(base, exponent):
                     value = transcendental.power(values[base], exponent)
                 case Operation(name, terms):
-                    value = OPERATIONS[name](*(values[earlier] for earlier in terms))
+                    value = _operate(name, [values[earlier] for earlier in terms], lanes)
             values.append(value)
         return values[-1]
 
     def store(self, column: CodeValue, lanes: Lanes, vector: CodeValue) -> None:
         if vector.element == "i1":
             vector = vector.convert("zext", "i8")
-        if self._accesses[0].step == 1:
+        tables = self._lane_tables.get(0, ())
+        if self._accesses[0].step == 1 and not tables:
             lanes.store(self._starts[0] + column, vector)
         else:
-            lanes.scatter(self._cells(0, column, lanes), vector)
+            lanes.scatter(self._cells(0, column, lanes, tables), vector)
+
+    def store_one(self, scalar: CodeValue) -> None:
+        self._starts[0].store(scalar.convert("zext", "i8") if scalar.element == "i1" else scalar)
 
     def _load(self, operand: int, column: CodeValue, lanes: Lanes) -> CodeValue:
         access = self._accesses[operand]
@@ -129,7 +151,7 @@ class Row:
             vector = lanes.load(self._starts[operand] + column)
         else:
             vector = lanes.f.splat(self._starts[operand][0])
-        return _as_floats_or_truths(vector, access.dtype)
+        return vector.cast(ELEMENTS[access.dtype])
 
     def _cells(self, operand: int, column: CodeValue, lanes: Lanes, tables: Sequence[int] = ()) -> list[Pointer]:
         """Where each lane's element lies."""
@@ -143,10 +165,7 @@ class Row:
         return cells
 
 
-def _as_floats_or_truths(vector: CodeValue, dtype: str) -> CodeValue:
-    if dtype == "f32":
-        return vector
-    if dtype == "bool":
-        return ~vector.equals(0)
-    is_signed = dtype.startswith("i")
-    return vector.convert("sitofp" if is_signed else "uitofp", "float")
+def _operate(name: str, operands: Sequence[CodeValue], lanes: Lanes) -> CodeValue:
+    if name in DIVISIONS and not operands[1].is_float:
+        report_fault(lanes.f, (operands[1].equals(0) & lanes.mask()).any())
+    return OPERATIONS[name](*operands)

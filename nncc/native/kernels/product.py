@@ -46,12 +46,13 @@ _Arguments = ProductArguments[CodeValue, Pointer, Pointer, Addresses]
 class _Panel(NamedTuple):
     """The columns of the right matrix that one tile is wide."""
 
-    start: Pointer
+    starts: list[Pointer]
+    """Of each packed panel that the tile spans."""
     columns: list[CodeValue]
     """Where each vector starts."""
     lanes: Lanes
     prefetched: Variable
-    """The byte, counted from `start`, up to which the next panel has been fetched."""
+    """The byte, counted from the first start, up to which the next panel has been fetched."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class Product(Kernel):
     unroll: int
     live_lanes: int
     """If it is known, the right matrix is packed: panel by panel, in the order of reading."""
+    panels: int = 1
+    """How many packed ones a tile spans. `vectors` counts those of all, and the arguments count whole tiles."""
 
     @property
     def is_packed(self) -> bool:
@@ -136,9 +139,20 @@ class Product(Kernel):
         within = range(0, width, lanes.f.lanes)
         columns = [vector_start(number * width + column, a.columns) for column in within]
         start = a.right + right_offset
-        if self.is_packed:
-            start += number * a.right_stride
-        return _Panel(start, columns, lanes, prefetched=Variable(a.right_stride * FLOAT_BYTES))
+        starts = [start]
+        if self.is_packed and self.panels == 1:
+            starts = [start + number * a.right_stride]
+        elif self.is_packed:
+            last = (a.columns - 1) // (width // self.panels)
+            # Like a vector, a panel that does not exist repeats the last one.
+            starts = [start + (number * self.panels + k).at_most(last) * a.right_stride for k in range(self.panels)]
+            columns = [column.at_most(self._in_last_panel(a, lanes, last, k)) for k, column in enumerate(columns)]
+        return _Panel(starts, columns, lanes, prefetched=Variable(a.right_stride * FLOAT_BYTES))
+
+    def _in_last_panel(self, a: _Arguments, lanes: Lanes, last: CodeValue, vector: int) -> CodeValue:
+        """Where the vector starts that has this one's place in the last panel."""
+        per_panel = self.vectors // self.panels
+        return vector_start((last * per_panel + vector % per_panel) * lanes.f.lanes, a.columns)
 
     def _prefetch_results(self, operands: Operands, tables: list[Pointer], panel: _Panel) -> None:
         """The tile's destination and residual arrive while its sums are made."""
@@ -157,9 +171,9 @@ class Product(Kernel):
         sums = [[Variable(zeros) for _ in panel.columns] for _ in lefts]
         position = Variable(f.word(0))
         for tap in f.range(a.tap_count):
-            start = a.taps[tap]
-            for k in f.range(start, start + a.depth, self.unroll):
-                weights_at = panel.start + position.value
+            first = a.taps[tap]
+            for k in f.range(first, first + a.depth, self.unroll):
+                weights_at = [start + position.value for start in panel.starts]
                 for step in range(self.unroll):
                     weights = self._weights(a, panel, weights_at, step)
                     for left, row in zip(lefts, sums, strict=True):
@@ -169,23 +183,27 @@ class Product(Kernel):
                 self._advance(a, panel, position)
         return [[total.value for total in row] for row in sums]
 
-    def _weights(self, a: _Arguments, panel: _Panel, start: Pointer, step: int) -> list[CodeValue]:
-        """The panel's row that lies `step` rows after `start`."""
+    def _weights(self, a: _Arguments, panel: _Panel, starts: list[Pointer], step: int) -> list[CodeValue]:
+        """The row that lies `step` rows after the starts."""
         if not self.is_packed:
-            return [panel.lanes.load(start + a.right_stride * step + column) for column in panel.columns]
+            return [panel.lanes.load(starts[0] + a.right_stride * step + column) for column in panel.columns]
         f = panel.lanes.f
-        vectors = range(step * self.vectors, (step + 1) * self.vectors)
-        return [(start + vector * f.lanes).load(f.vector) for vector in vectors]
+        per_panel = self.vectors // self.panels
+        vectors = range(step * per_panel, (step + 1) * per_panel)
+        return [(start + vector * f.lanes).load(f.vector) for start in starts for vector in vectors]
 
     def _advance(self, a: _Arguments, panel: _Panel, position: Variable) -> None:
         """Ends a round of the inner loop."""
         if not self.is_packed:
             position.value += self.unroll * a.right_stride
             return
-        width = self.vectors * panel.lanes.f.lanes
+        width = self.vectors // self.panels * panel.lanes.f.lanes
         position.value += self.unroll * width
+        # Several panels side by side are streams that the processor follows by itself.
+        if self.panels > 1:
+            return
         for _ in range(self.prefetches(width, self.unroll)):
-            (panel.start.to("i8") + panel.prefetched.value).prefetch(level=2)
+            (panel.starts[0].to("i8") + panel.prefetched.value).prefetch(level=2)
             panel.prefetched.value += a.prefetch_step
 
     def _finish(self, operands: Operands, tables: list[Pointer], sums: list[list[CodeValue]], panel: _Panel) -> None:

@@ -9,12 +9,11 @@ from typing import Generic, NamedTuple
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Addresses, Kernel, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
-from nncc.native.codegen.values import CodeValue, Pointer
-from nncc.native.kernels.formula import OPERATIONS, Formula
+from nncc.native.codegen.values import CodeValue, Element, Pointer
+from nncc.native.kernels.formula import ELEMENTS, OPERATIONS, Formula
 from nncc.native.kernels.operands import Operands
 from nncc.native.kernels.space import Space, advanced
 
-NEUTRAL = {"add": 0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
 CHAINS = 4
 """Vectors that are combined side by side, so that none waits for the one before."""
 _CHUNK = 64
@@ -52,19 +51,18 @@ class ReductionKernel(Kernel):
         a: _Arguments = read_arguments(f, _Arguments)
         operands = Operands(f, self.formula, a.addresses, a.details)
         block, column_block = divmod(item, a.column_blocks)
-        divisor = a.divisor.convert("sitofp", "float")
         for result in f.block_range(block, a.block_results, a.results):
             offsets = Space(f, a.kept, len(operands)).offsets(result)
             if self.reduces_columns:
-                quotient = self._along_columns(a, operands, offsets) / divisor
-                operands.row(offsets).start(0).store(quotient)
+                total = self._along_columns(a, operands, offsets)
+                operands.row(offsets).store_one(self._divided(f, total, a.divisor).lane(0))
                 continue
             for lanes in Lanes.cases(f, a.columns):
                 starts = [(column_block * CHAINS + chain) * f.lanes for chain in range(CHAINS)]
                 columns = [vector_start(start, a.columns) for start in starts]
                 totals = self._down_rows(a, operands, offsets, columns, lanes)
                 for column, total in zip(columns, totals, strict=True):
-                    operands.row(offsets).store(column, lanes, total / f.splat(divisor))
+                    operands.row(offsets).store(column, lanes, self._divided(f, total, a.divisor))
 
     def _down_rows(
         self, a: _Arguments, operands: Operands, offsets: list[CodeValue], columns: list[CodeValue], lanes: Lanes
@@ -83,7 +81,7 @@ class ReductionKernel(Kernel):
         return [total.value for total in totals]
 
     def _along_columns(self, a: _Arguments, operands: Operands, offsets: list[CodeValue]) -> CodeValue:
-        """One result."""
+        """One result, in every lane."""
         f = operands.f
         space = Space(f, a.reduced, len(operands))
         totals = self._neutral(f)
@@ -98,7 +96,7 @@ class ReductionKernel(Kernel):
             # A last vector that moved back would count some terms twice, so here it is masked.
             for column in f.range(whole, a.columns, f.lanes):
                 lanes = Lanes(f, (a.columns - column).at_most(f.lanes))
-                live = lanes.mask().select(row.evaluate(column, lanes), NEUTRAL[self.operation])
+                live = lanes.mask().select(row.evaluate(column, lanes), neutral(self.operation, self._element))
                 totals[0].value = self._combine(totals[0].value, live)
         return self._all_lanes(f, totals)
 
@@ -110,7 +108,7 @@ class ReductionKernel(Kernel):
         while distance := distance // 2:
             partners = [lane ^ distance for lane in range(f.lanes)]
             vector = self._combine(vector, f.shuffle(vector, partners))
-        return vector.lane(0)
+        return vector
 
     def _chunked(
         self, f: Function, stop: CodeValue, step: int, totals: list[Variable]
@@ -125,11 +123,28 @@ class ReductionKernel(Kernel):
                 total.value = self._combine(total.value, part.value)
 
     def _neutral(self, f: Function) -> list[Variable]:
-        neutral = f.floats(NEUTRAL[self.operation])
-        return [Variable(neutral) for _ in range(CHAINS)]
+        start = f.filled(self._element, neutral(self.operation, self._element))
+        return [Variable(start) for _ in range(CHAINS)]
+
+    @property
+    def _element(self) -> Element:
+        return ELEMENTS[self.formula.accesses[0].dtype]
+
+    def _divided(self, f: Function, totals: CodeValue, divisor: CodeValue) -> CodeValue:
+        """Only floats have a mean here."""
+        return totals / f.splat(divisor.cast(self._element)) if totals.is_float else totals
 
     def _combine(self, first: CodeValue, second: CodeValue) -> CodeValue:
         return OPERATIONS[self.operation](first, second)
+
+
+def neutral(operation: str, element: Element) -> float:
+    if operation in ("add", "mul"):
+        return int(operation == "mul")
+    if element.is_float:
+        return -math.inf if operation == "max" else math.inf
+    lowest = 0 if element.is_unsigned else -(1 << element.bits - 1)
+    return lowest if operation == "max" else lowest + (1 << element.bits) - 1
 
 
 def _added(first: list[CodeValue], second: list[CodeValue]) -> list[CodeValue]:

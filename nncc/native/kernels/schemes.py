@@ -6,12 +6,15 @@ F(m, r) gives m outputs of an r-tap filter from m + r - 1 products, by evaluatin
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from nncc.ir.types import Array
 from nncc.native.codegen.values import CodeValue
+from nncc.native.numbers import Number, ceil_div
+
+Size = TypeVar("Size", bound=Number)
 
 # The points are 0, these with both signs, and infinity. Roots of 2 round five times better than the usual 1 and 2.
 POINTS = {4: (1.0,), 6: (math.sqrt(0.5), math.sqrt(2)), 8: (0.5, 1.0, 2.0)}
@@ -112,3 +115,14 @@ def _plus(total: CodeValue, factor: float, value: CodeValue) -> CodeValue:
     if factor == -1:
         return total - value
     return value.times_plus(factor, total)
+
+
+def tile_counts(schemes: Schemes, dilations: Sequence[int], sizes: Sequence[Number]) -> list[Number]:
+    """Down and across an output of these spatial sizes."""
+    axes = zip(schemes, in_two_axes(dilations, 1), in_two_axes(sizes, 1), strict=True)
+    return [ceil_div(size, scheme.outputs * dilation) * dilation for scheme, dilation, size in axes]
+
+
+def in_two_axes(numbers: Sequence[Size], missing: Size) -> tuple[Size, ...]:
+    """For the height and the width, of which a 1-D convolution lacks the first."""
+    return (missing, *numbers)[-2:]

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.values import CodeValue, Index, Pointer
+from nncc.native.numbers import Number
 from nncc.native.views import Axis
 
 
-def space_words(axes: Sequence[Axis]) -> list[int]:
+def space_words(axes: Sequence[Axis]) -> list[Number]:
     """The rank, then each axis from the innermost on: its size and the operands' strides."""
-    words = [len(axes)]
+    words: list[Number] = [len(axes)]
     for size, strides in reversed(axes):
         words += size, *strides
     return words

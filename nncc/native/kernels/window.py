@@ -43,6 +43,8 @@ class WindowArguments(NamedTuple, Generic[Word, Words, Place, Places]):
     """The lines, for the formula's operands."""
     axes: Words
     sample_stride: Word
+    pixel_strides: Words
+    """For the formula's operands, and then for the source."""
     lines: Word
     block_lines: Word
     outputs: Word
@@ -94,15 +96,14 @@ class WindowKernel(Kernel):
     stride: int
     dilation: int
     pixels: int
-    pixel_stride: int
-    output_strides: tuple[int, ...]
-    """From pixel to pixel, for the formula's operands."""
+    pixel_strides: tuple[int | None, ...]
+    """Those of the arguments that are the same at every call."""
     live_lanes: int
 
     def emit(self, f: Function, item: CodeValue) -> None:
         a: _Arguments = read_arguments(f, _Arguments)
         operands = Operands(f, self.formula, a.addresses, a.details)
-        for number in f.block_range(item, a.block_lines, a.lines):
+        for lanes, number in self._lines(f, a, item):
             offsets = Space(f, a.space, len(operands)).offsets(number)
             line = self._line(f, a, number)
             for tile in f.range(0, a.outputs, self.pixels):
@@ -110,8 +111,17 @@ class WindowKernel(Kernel):
                 x = tile.at_most((a.outputs - self.pixels).at_least(0))
                 left = x * self.stride - a.pad
                 count = (a.outputs - x).at_most(self.pixels)
-                first = operands.row(advanced(offsets, x, self.output_strides))
-                self._tile(f, a, line, left, count, first)
+                first = operands.row(advanced(offsets, x, self._strides(a)[:-1]))
+                self._tile(lanes, a, line, left, count, first)
+
+    def _lines(self, f: Function, a: _Arguments, item: CodeValue) -> Iterator[tuple[Lanes, CodeValue]]:
+        for lanes in Lanes.cases(f, a.channels, self.live_lanes):
+            for number in f.block_range(item, a.block_lines, a.lines):
+                yield lanes, number
+
+    def _strides(self, a: _Arguments) -> list[Index]:
+        known = enumerate(self.pixel_strides)
+        return [a.pixel_strides[number] if stride is None else stride for number, stride in known]
 
     def _line(self, f: Function, a: _Arguments, number: CodeValue) -> _Line:
         source = a.source
@@ -131,9 +141,10 @@ class WindowKernel(Kernel):
             weight_stride *= axis.taps
         return _Line(source + number * a.sample_stride, outer_taps)
 
-    def _tile(self, f: Function, a: _Arguments, line: _Line, left: CodeValue, count: CodeValue, first: Row) -> None:
+    def _tile(self, lanes: Lanes, a: _Arguments, line: _Line, left: CodeValue, count: CodeValue, first: Row) -> None:
         """All the channels of `count` outputs, whose windows start at the cell `left`."""
-        lanes = Lanes(f, self.live_lanes)
+        f = lanes.f
+        *output_strides, pixel_stride = self._strides(a)
         span = (self.taps - 1) * self.dilation + 1
         reach = (self.pixels - 1) * self.stride + span
         # With ordinary pads, only the cells at a tile's two ends can lie outside.
@@ -146,12 +157,12 @@ class WindowKernel(Kernel):
                 weights = a.weights + start * a.tap_count
                 source = line.source + channel
                 totals = [Variable(f.floats(self._neutral)) for _ in range(self.pixels)]
-                cells = source + left * self.pixel_stride
+                cells = source + left * pixel_stride
                 for row_cells, row_weights in _window_rows(f, cells, weights, line.outer_taps):
                     self._add_row(a, lanes, totals, row_cells, row_weights, stretch)
                 results = [total.value for total in totals]
                 for pixel, result in self._live(f, results, None if is_ordinary else count):
-                    row = first.moved([pixel * step for step in self.output_strides])
+                    row = first.moved([pixel * step for step in output_strides])
                     row.finish(channel, lanes, result)
 
     def _add_row(
@@ -159,6 +170,7 @@ class WindowKernel(Kernel):
     ) -> None:
         """Adds the taps along the last axis to each pixel's total."""
         f = lanes.f
+        pixel_stride = self._strides(a)[-1]
         is_unrolled = self.taps <= MOST_UNROLLED_TAPS
         taps = range(self.taps if is_unrolled else 1)
         for first_tap in [0] if is_unrolled else f.range(self.taps):
@@ -168,7 +180,7 @@ class WindowKernel(Kernel):
             # Each cell is loaded once, for all the windows of the tile that hold it.
             for distance, uses in self._uses(taps):
                 place = first_tap * self.dilation + distance
-                address = cells + place * self.pixel_stride
+                address = cells + place * pixel_stride
                 if not is_unrolled or distance not in stretch.inside:
                     is_inside = (stretch.left + place).is_index_of(a.inputs)
                     address = a.padding.unless(is_inside, address)

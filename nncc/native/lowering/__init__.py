@@ -1,1 +1,1 @@
-"""From a graph to a plan: fusion, physical layout, the choice of algorithms, blocking and the arena."""
+"""From a trace to a plan. `blocks` walks the nodes, and `layers/` has the steps for each kind of layer."""

@@ -8,10 +8,23 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nncc.ir.graph import Node, Value
-from nncc.ir.ops import Binary
-from nncc.ir.types import DTYPE_NAMES, FLOAT32
-from nncc.native.kernels.formula import Access, Formula, Immediate, Load, Lookup, Operation, Power, Result, Term
-from nncc.native.views import Address, View
+from nncc.ir.ops import Binary, Cast
+from nncc.ir.types import DTYPE_NAMES, FLOAT32, DType, kind_of
+from nncc.native.kernels.formula import (
+    Access,
+    Conversion,
+    Formula,
+    Immediate,
+    Load,
+    Lookup,
+    Operation,
+    Position,
+    Power,
+    Result,
+    Term,
+)
+from nncc.native.numbers import Number
+from nncc.native.views import Address, Cells, Region, View
 
 _COMMUTATIVE = {"add", "mul", "max", "min"}
 _CLAMPS = {"max": "at_least", "min": "at_most"}
@@ -25,8 +38,8 @@ class IndexTable(NamedTuple):
     """Indices, with the stride and the size of the axis that they point into."""
 
     indices: View
-    stride: int
-    size: int
+    stride: Number
+    size: Number
 
 
 class Binding(NamedTuple):
@@ -34,7 +47,7 @@ class Binding(NamedTuple):
 
     formula: Formula
     addresses: list[Address]
-    details: list[int]
+    details: list[Number]
 
 
 @dataclass
@@ -43,7 +56,7 @@ class Expression:
 
     views: list[View]
     terms: list[Term] = field(default_factory=list)
-    indexed: dict[int, tuple[int, int]] = field(default_factory=dict)
+    indexed: dict[int, tuple[Number, Number]] = field(default_factory=dict)
     """For each view that is a table of indices: the stride and the size of the axis that it points into."""
 
     @staticmethod
@@ -58,7 +71,7 @@ class Expression:
         return self.views[0]
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Number, ...]:
         return self.views[0].shape
 
     @property
@@ -71,6 +84,11 @@ class Expression:
     def load(self, view: View) -> int:
         return self._add(Load(self._operand(view)))
 
+    def count(self, start: Number, dtype: DType) -> int:
+        """The numbers from `start` on, in the destination's shape."""
+        position = self._add(Position(self._operand(View.counting(self.shape, start))))
+        return self._add(Conversion(position, DTYPE_NAMES[dtype]))
+
     def lookup(self, source: View, indices: Mapping[int, View]) -> int:
         """On the listed axes, the source is read where a table says. Its sizes there need not be the expression's."""
         strides = list(source.strides)
@@ -81,7 +99,9 @@ class Expression:
         return self.look_up_along(source.laid_out(self.shape, strides), tables)
 
     def look_up_along(self, source: View, tables: Sequence[IndexTable]) -> int:
-        operand = self._operand(source)
+        return self.look_up_in(self._operand(source), tables)
+
+    def look_up_in(self, operand: int, tables: Sequence[IndexTable]) -> int:
         numbers = tuple(self._operand(table.indices) for table in tables)
         for number, table in zip(numbers, tables, strict=True):
             self.indexed[number] = table.stride, table.size
@@ -92,14 +112,14 @@ class Expression:
 
         def term_of(value: Value) -> int:
             if value not in known:
-                number = _immediate(value)
-                known[value] = self.load(view_of(value)) if number is None else self._add(Immediate(number))
+                immediate = _immediate(value)
+                known[value] = self._add(immediate) if immediate else self.load(view_of(value))
             return known[value]
 
         # Where the kernel's own sum is rounded differently anyway, a quotient or a product may be too.
         is_inexact = bool(self.terms) and isinstance(self.terms[0], Result)
         for node in nodes:
-            known[node.output] = self._add(self._term_for(node, term_of, is_inexact))
+            known[node.output] = self._add(self._term_for(node, term_of, is_inexact and node.output.dtype == FLOAT32))
 
     def _term_for(self, node: Node, term_of: Callable[[Value], int], is_inexact: bool) -> Term:
         name = node.op.mnemonic
@@ -109,11 +129,13 @@ class Expression:
         number = inputs[-1].number
         first = term_of(inputs[0])
         match node.op, self.terms[first]:
+            case Cast(to), _:
+                return Conversion(first, DTYPE_NAMES[to])
             case Binary.POW, _:
                 assert number is not None
                 return Power(first, number)
-            case Binary.DIV, _ if is_inexact and (divisor := _immediate(inputs[1])):
-                return Operation("mul", (first, self._add(Immediate(1 / divisor))))
+            case Binary.DIV, _ if is_inexact and number and _immediate(inputs[1]):
+                return Operation("mul", (first, self._add(Immediate(1 / number))))
             case Binary.ADD, Operation("mul", factors) if is_inexact:
                 return Operation("times_plus", (*factors, term_of(inputs[1])))
         # A clamp is cheaper than a maximum, which must also pass on a NaN in its second operand.
@@ -124,20 +146,20 @@ class Expression:
     def mapped(self, change: Callable[[View], View]) -> Expression:
         return Expression(list(map(change, self.views)), self.terms, self.indexed)
 
-    def sliced(self, axis: int, cells: range) -> Expression:
+    def sliced(self, axis: int, cells: Cells) -> Expression:
         return self.mapped(lambda view: view.sliced(axis, cells))
 
     def with_zero_result(self) -> Expression:
         """What is left of an expression made by `of_result` where the kernel has nothing to sum."""
         return Expression(self.views, [Immediate(0.0), *self.terms[1:]])
 
-    def bind(self, steps: Sequence[int], *, mark_fixed: bool = False) -> Binding:
+    def bind(self, steps: Sequence[Number], *, mark_fixed: bool = False) -> Binding:
         """`steps` has each view's step along the kernel's vectors."""
         accesses = []
-        details: list[int] = []
+        details: list[Number] = []
         for index, (view, step) in enumerate(zip(self.views, steps, strict=True)):
-            is_fixed = mark_fixed and view.is_constant and view.is_one_row
-            built_in_step = step if step in (0, 1) else None
+            is_fixed = mark_fixed and view.buffer.region is Region.CONSTANT and view.is_one_row
+            built_in_step = step if isinstance(step, int) and step in (0, 1) else None
             accesses.append(Access(DTYPE_NAMES[view.dtype], built_in_step, is_fixed))
             details += [step, *self.indexed.get(index, (0, 0))]
         formula = Formula(tuple(self.terms), tuple(accesses))
@@ -145,7 +167,7 @@ class Expression:
 
     def bind_last_axis(self) -> Binding:
         """For kernels whose vectors lie along the last axis."""
-        steps: Sequence[int] = [view.strides[-1] for view in self.views]
+        steps: Sequence[Number] = [view.strides[-1] for view in self.views]
         if self.shape[-1] == 1:
             steps = self.lone_steps
         return self.bind(steps, mark_fixed=True)
@@ -164,13 +186,14 @@ class Expression:
         return len(self.views) - 1
 
 
-def _immediate(value: Value) -> float | None:
+def _immediate(value: Value) -> Immediate | None:
     """Round numbers are built into the code. Learned ones are operands, or no two layers could share a kernel."""
-    number = value.number if value.dtype == FLOAT32 else None
-    if number is None:
+    number = value.number
+    is_arithmetic = value.dtype == FLOAT32 or kind_of(value.dtype) == "i"
+    if number is None or not is_arithmetic:
         return None
     # Formulas with 0.0 and with -0.0 would be equal, and so get the same kernel.
     if number == 0 and math.copysign(1, number) < 0:
         return None
     is_round = (number / _IMMEDIATE_GRAIN).is_integer() and abs(number) <= _LARGEST_IMMEDIATE
-    return number if is_round else None
+    return Immediate(number, DTYPE_NAMES[value.dtype]) if is_round else None

@@ -1,16 +1,19 @@
 """Groups nodes that become one kernel call."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nncc.ir import ops
+from nncc.ir.dims import Shape
 from nncc.ir.graph import Node, Origin, Value
-from nncc.native.lowering.support import ELEMENTWISE
+from nncc.native.tracing.primitives import Counting, Resample, Slide, Winograd
+from nncc.native.tracing.support import ELEMENTWISE
 
 Readers = Mapping[Value, Sequence[Node]]
 
-_TAKE_A_TAIL = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.MatMul, ops.Gather, ops.GatherElements, ops.Resize)
+_TAKE_A_TAIL = (ops.Conv, ops.ConvTranspose, Winograd, Slide, ops.MatMul)
+_ARE_TERMS = (ops.Gather, ops.GatherElements, ops.GatherNd, Resample, Counting)
 _MOST_FUSED_NODES = 32
 """A kernel holds several copies of its formula, so a formula without a bound would keep LLVM busy without one."""
 
@@ -20,7 +23,7 @@ class Group:
     """A layer with the elementwise nodes after it, a Reduce with those before it, or either part alone."""
 
     last: Node
-    shape: tuple[int, ...]
+    shape: Shape | None
     """Of all the elementwise nodes."""
     layer: Node | None = None
     elementwise: list[Node] = field(default_factory=list)
@@ -34,10 +37,9 @@ class Group:
         return (self.layer or self.last).place
 
 
-def fuse(nodes: Sequence[Node], readers: Readers, outputs: Sequence[Value]) -> list[Group]:
+def fuse(nodes: Sequence[Node], readers: Readers, kept: Collection[Value]) -> list[Group]:
     """A node joins the group that holds all its readers. A group runs where its last node was."""
     groups = []
-    kept = set(outputs)
     # A node that has an entry here lets the nodes that it reads join its group.
     open_groups: dict[Node, Group] = {}
     for node in reversed(nodes):
@@ -46,7 +48,7 @@ def fuse(nodes: Sequence[Node], readers: Readers, outputs: Sequence[Value]) -> l
         group = reading.pop() if len(reading) == 1 else None
         if group is None or value in kept or not _accepts(group, node):
             walked = node.inputs[0] if isinstance(node.op, ops.Reduce) else value
-            group = Group(node, walked.tensor.sizes)
+            group = Group(node, walked.shape)
             groups.append(group)
         if isinstance(node.op, ELEMENTWISE):
             group.elementwise.insert(0, node)
@@ -59,59 +61,38 @@ def fuse(nodes: Sequence[Node], readers: Readers, outputs: Sequence[Value]) -> l
 
 
 def _accepts(group: Group, node: Node) -> bool:
-    if group.shape != node.output.tensor.sizes:
+    if group.shape != node.output.shape:
         return False
     if isinstance(node.op, ELEMENTWISE):
         return len(group.elementwise) < _MOST_FUSED_NODES
-    if group.layer is not None or not isinstance(node.op, _TAKE_A_TAIL):
+    if group.layer is not None:
         return False
     # The kernels that take a tail store floats.
-    return group.output.dtype == node.output.dtype
-
-
-class ConvGroup(NamedTuple):
-    """A group whose layer is a 2-D convolution with constant weights."""
-
-    group: Group
-    node: Node
-    op: ops.Conv
-
-    @property
-    def is_pointwise(self) -> bool:
-        window = self.op.window
-        return self.op.groups == window.taps == max(window.strides) == 1
-
-    @property
-    def is_depthwise(self) -> bool:
-        groups = self.op.groups
-        weights = self.node.inputs[1]
-        return groups > 1 and weights.tensor.sizes[:2] == (groups, 1)
+    takes_tail = isinstance(node.op, _TAKE_A_TAIL) and group.output.dtype == node.output.dtype
+    return takes_tail or isinstance(node.op, _ARE_TERMS)
 
 
 class Chain(NamedTuple):
     """A pointwise convolution of a picture, and the depthwise one that is its only reader."""
 
-    pointwise: ConvGroup
-    depthwise: ConvGroup
+    pointwise: Group
+    depthwise: Group
 
 
-def chains(groups: Sequence[Group], readers: Readers, outputs: Sequence[Value]) -> Iterator[Chain]:
-    convolutions = {conv.node: conv for conv in _conv_groups(groups)}
-    for first in convolutions.values():
-        between = first.group.output
-        if len(readers[between]) != 1 or between in outputs:
+def chains(groups: Sequence[Group], readers: Readers, kept: Collection[Value]) -> Iterator[Chain]:
+    by_layer = {group.layer: group for group in groups}
+    for first in filter(_is_pointwise, groups):
+        between = first.output
+        if len(readers[between]) != 1 or between in kept:
             continue
-        second = convolutions.get(readers[between][0])
-        if second is None or second.node.inputs[0] is not between:
-            continue
-        if second.is_depthwise and first.is_pointwise:
-            yield Chain(first, second)
+        (reader,) = readers[between]
+        is_depthwise = isinstance(reader.op, Slide) and reader.op.operation == "weigh"
+        if is_depthwise and reader in by_layer and reader.inputs[0] is between:
+            yield Chain(first, by_layer[reader])
 
 
-def _conv_groups(groups: Sequence[Group]) -> Iterator[ConvGroup]:
-    for group in groups:
-        node = group.layer
-        if node is None or not isinstance(node.op, ops.Conv):
-            continue
-        if node.op.window.rank == 2 and node.inputs[1].data is not None:
-            yield ConvGroup(group, node, node.op)
+def _is_pointwise(group: Group) -> bool:
+    match group.layer:
+        case Node(op=ops.Conv(window, groups=1), inputs=(_, weights, *_)):
+            return window.kernel == window.strides == (1, 1) and weights.data is not None
+    return False

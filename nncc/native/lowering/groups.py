@@ -1,33 +1,32 @@
 """Finds a group's operands and the room for its result, and hands it to the lowering for its kind of layer."""
 
 import functools
-import math
 from collections.abc import Sequence
 
+from nncc.errors import located
 from nncc.ir import ops
 from nncc.ir.graph import Node, Value
 from nncc.ir.layouts import channels_last
-from nncc.ir.padding import Window
-from nncc.native.lowering import bands, convolutions, lookups, maps, movement, products, windows, winograd
 from nncc.native.lowering.expression import Expression
-from nncc.native.lowering.fusion import Chain, Group
+from nncc.native.lowering.fusion import Chain, Group, chains, fuse
+from nncc.native.lowering.layers import (
+    bands,
+    convolutions,
+    lookups,
+    maps,
+    movement,
+    products,
+    reductions,
+    windows,
+    winograd,
+)
 from nncc.native.lowering.placement import Placement
-from nncc.native.lowering.schedule import Schedule, temporary
-from nncc.native.lowering.winograd_choice import choose_schemes
+from nncc.native.lowering.schedule import Schedule
+from nncc.native.numbers import Number, product, typical
+from nncc.native.tracing.primitives import Counting, Resample, Slide, Winograd
 from nncc.native.views import Region, View
 
 _REDUCTIONS = {"sum": "add", "mean": "add", "product": "mul", "max": "max", "min": "min"}
-
-
-def is_direct(schedule: Schedule, op: ops.Conv, node: Node) -> bool:
-    """Whether `GroupLowering` will run a convolution as a plain matrix product."""
-    data = node.inputs[1].data
-    if data is None:
-        return True
-    weights = View.of(data)
-    if convolutions.is_depthwise(weights, op.groups):
-        return False
-    return choose_schemes(schedule, op, weights, node.output.tensor.sizes) is None
 
 
 class GroupLowering:
@@ -37,93 +36,106 @@ class GroupLowering:
         self._schedule = schedule
         self._placement = placement
         self._view = placement.view
+        self._shape = schedule.variables.shape
         self._channels_last: dict[Value, View] = {}
 
-    def add(self, group: Group, chain: Chain | None) -> None:
-        """`chain` ends in the group, if that is to run in bands."""
-        self._schedule.layer = group.place.name
-        value = group.output
-        view = self._in_bands(chain) if chain else self._lower(group)
-        self._placement.views[value] = view
-        if value in self._placement.outputs:
-            maps.copy(self._schedule, view, self._placement.outputs[value])
+    def add(self, nodes: Sequence[Node]) -> None:
+        """The nodes between two barriers."""
+        placement = self._placement
+        placement.horizon = set(nodes)
+        for shape, dtype in dict.fromkeys((self._shape(node.output), node.output.dtype) for node in nodes):
+            self._schedule.require_allowed(shape, dtype)
+        groups = fuse(nodes, placement.readers, placement.results)
+        # Both layers of a chain that may run in bands are lowered when the second one's turn comes.
+        banded = [
+            chain for chain in chains(groups, placement.readers, placement.results) if self._band_rows(chain) != 0
+        ]
+        chain_ending_in = {chain.depthwise: chain for chain in banded}
+        postponed = {chain.pointwise for chain in banded}
+        for group in groups:
+            if group not in postponed:
+                chain = chain_ending_in.get(group)
+                with located(group.place):
+                    self._finish(group.output, self._chain(chain) if chain else self._lower(group))
 
-    def band_height(self, chain: Chain) -> int:
-        pointwise, depthwise = chain
-        depth = pointwise.node.inputs[0].tensor.sizes[1]
-        return bands.band_height(self._schedule, pointwise.group.shape, depth, depthwise.op.window)
+    def _finish(self, value: Value, view: View) -> None:
+        self._placement.put(value, view)
+        room = self._placement.rooms.get(value)
+        if room and isinstance(wanted := room(), View):
+            maps.copy(self._schedule, view, wanted)
+            self._placement.delivered[value] = room
 
     def _lower(self, group: Group) -> View:
+        schedule = self._schedule
+        schedule.layer = group.place.name
         layer = group.layer
         reserve = functools.partial(self._placement.reserve, group.output, any_order=True)
         if layer is None:
             destination = reserve(self._order(group))
             return self._compute(Expression([destination]), group, "elementwise")
         match op := layer.op:
-            case ops.Conv() | ops.ConvTranspose():
-                return self._convolve(group, op, layer)
-            case ops.Pool():
-                return self._pool(group, op, layer)
+            case ops.Conv() | ops.ConvTranspose() | Winograd() | Slide():
+                return self._windowed(group, layer)
             case ops.MatMul():
                 return self._matmul(group, layer)
             case ops.Reduce():
                 return self._reduce(group, op, layer)
-            case ops.Gather() | ops.GatherElements():
+            case ops.Gather() | ops.GatherElements() | ops.GatherNd():
                 x, indices = map(self._view, layer.inputs)
                 return self._compute(lookups.gathered(op, x, indices, reserve), group, "gather")
-            case ops.Resize():
-                x = self._view(layer.inputs[0])
-                resized = lookups.resized(self._schedule, op, x, layer.inputs[1], reserve)
-                return self._compute(resized, group, "resize")
+            case ops.ScatterElements() | ops.ScatterNd():
+                x, indices, updates = map(self._view, layer.inputs)
+                destination = reserve(x.order)
+                lookups.scatter(schedule, op, x, indices, updates, destination)
+                return destination
+            case Resample():
+                x, *tables = map(self._view, layer.inputs)
+                return self._compute(lookups.resampled(schedule, op, x, tables, reserve), group, "resize")
+            case Counting():
+                numbers = Expression([reserve([0])])
+                numbers.count(0, layer.output.dtype)
+                return self._compute(numbers, group, "range")
             case ops.Cumulative():
                 x = self._view(layer.inputs[0])
-                axis = layer.inputs[1].integers[0]
                 destination = reserve(x.order)
-                maps.running_totals(self._schedule, op, axis, x, destination)
+                reductions.running_totals(schedule, op, layer.inputs[1].integers[0], x, destination)
                 return destination
-        return movement.move(self._schedule, self._placement, layer)
+        return movement.move(schedule, self._placement, layer)
 
     def _compute(self, expression: Expression, group: Group, label: str) -> View:
         maps.compute(self._schedule, self._with_tail(expression, group), label)
         return expression.destination
 
-    def _convolve(self, group: Group, op: ops.Conv | ops.ConvTranspose, layer: Node) -> View:
+    def _windowed(self, group: Group, layer: Node) -> View:
         schedule = self._schedule
         x = self._picture(layer.inputs[0])
         destination = self._reserve_picture(group)
-        weights = self._view(layer.inputs[1])
-        result = self._with_bias_and_tail(group, layer, destination)
-        # Weights that are only a view of a constant were not yet known when the input's padding was decided.
-        is_known = layer.inputs[1].data is not None
-        if isinstance(op, ops.ConvTranspose):
-            convolutions.transposed(schedule, x, weights, op.window, op.groups, result)
-        elif is_known and convolutions.is_depthwise(weights, op.groups):
-            windows.slide(schedule, "weigh", x, op.window, result, weights)
-        elif is_known and (schemes := choose_schemes(schedule, op, weights, group.shape)):
-            winograd.convolve(schedule, x, weights, op.window, schemes, result)
-        else:
-            grouped = convolutions.by_group(weights, op.groups)
-            convolutions.direct(schedule, x, grouped, op.window, result)
+        weights = [self._view(value) for value in layer.inputs[1:2]]
+        result = self._with_bias_and_tail(group, destination)
+        match op := layer.op:
+            case Slide():
+                windows.slide(schedule, op.operation, x, op.window, self._pads(op), result, *weights)
+            case Winograd():
+                winograd.convolve(schedule, x, weights[0], op, self._pads(op), result)
+            case ops.ConvTranspose():
+                convolutions.transposed(schedule, x, weights[0], op.window, op.groups, result)
+            case ops.Conv():
+                convolutions.direct(schedule, x, weights[0].divided(0, op.groups), op.window, result)
         return destination
 
-    def _pool(self, group: Group, op: ops.Pool, layer: Node) -> View:
-        x = self._picture(layer.inputs[0])
-        destination = self._reserve_picture(group)
-        pooled = windows.pooled(op, x.shape[2:], destination)
-        result = self._with_tail(pooled, group)
-        is_max = op.kind is ops.Pooling.MAX
-        windows.slide(self._schedule, "max" if is_max else "add", x, op.window, result)
-        return destination
+    def _pads(self, op: Slide | Winograd) -> list[Number]:
+        """Those before each spatial axis."""
+        return [self._schedule.variables.number(before) for before, _ in op.window.pads or ()]
 
     def _matmul(self, group: Group, layer: Node) -> View:
-        destination = self._placement.reserve(group.output, range(len(group.shape)))
+        destination = self._placement.reserve(group.output, range(len(group.shape or ())))
         result = self._with_tail(Expression.of_result(destination), group)
         left, right = map(self._view, layer.inputs)
         products.matmul(self._schedule, left, right, result)
         return destination
 
     def _reduce(self, group: Group, op: ops.Reduce, layer: Node) -> View:
-        shape = group.shape
+        shape = self._shape(layer.inputs[0])
         axes = _reduced_axes(layer, len(shape))
         kept = [axis for axis in range(len(shape)) if op.keep_axes or axis not in axes]
         # Reduced axes that stay have size 1, and go first so that they are not taken for the innermost.
@@ -131,43 +143,42 @@ class GroupLowering:
         kept_order = [kept.index(axis) for axis in order if axis in kept]
         destination = self._placement.reserve(layer.output, kept_order)
 
-        full_rank = [1 if axis in axes else size for axis, size in enumerate(shape)]
-        terms = Expression([destination.split(full_rank).broadcast(shape)])
+        strides = [0 if axis in axes else destination.strides[kept.index(axis)] for axis in range(len(shape))]
+        terms = Expression([destination.laid_out(shape, strides)])
         if group.elementwise:
             terms.extend(group.elementwise, {}, self._view)
         else:
             terms.load(self._view(layer.inputs[0]))
-        count = math.prod(shape[axis] for axis in axes)
-        divisor = count if op.kind is ops.Reduction.MEAN else 1
-        maps.reduce(self._schedule, terms, _REDUCTIONS[op.kind.value], axes, divisor)
+        divisor = product(shape[axis] for axis in axes) if op.kind is ops.Reduction.MEAN else 1
+        reductions.reduce(self._schedule, terms, _REDUCTIONS[op.kind.value], axes, divisor)
         return destination
 
-    def _in_bands(self, chain: Chain) -> View:
-        first, second = chain
-        self._schedule.layer = first.group.place.name
-        x = self._picture(first.node.inputs[0])
-        matrix = convolutions.by_group(self._view(first.node.inputs[1]), 1)
-        taps = self._view(second.node.inputs[1])
-        destination = self._reserve_picture(second.group)
-        # Each band puts its scratch in the place of this temporary, which so never gets room.
-        expanded = self._with_bias_and_tail(first.group, first.node, temporary(first.group.shape))
-        result = self._with_bias_and_tail(second.group, second.node, destination)
+    def _band_rows(self, chain: Chain) -> Number:
+        pointwise, depthwise = map(_layer_of, chain)
+        assert isinstance(depthwise.op, Slide)
+        depth = pointwise.inputs[1].tensor.sizes[1]
+        return bands.band_rows(self._schedule, self._shape(chain.pointwise.output), depth, depthwise.op.window)
 
-        def lower_band(sample: int, own: Schedule, between: View, needed: range, rows: range, window: Window) -> None:
-            def band(cells: range, view: View) -> View:
-                return view.sliced(0, range(sample, sample + 1)).sliced(2, cells)
-
-            first_part = expanded.mapped(functools.partial(band, needed))
-            first_part.views[0] = between
-            convolutions.direct(own, band(needed, x), matrix, first.op.window, first_part)
-            second_part = result.mapped(functools.partial(band, rows))
-            windows.slide(own, "weigh", between, window, second_part, taps)
-
-        samples, _, height, _ = second.group.shape
-        band_rows = self.band_height(chain)
-        for sample in range(samples):
-            lower = functools.partial(lower_band, sample)
-            bands.lower_in_bands(self._schedule, first.group.shape, height, band_rows, second.op.window, lower)
+    def _chain(self, chain: Chain) -> View:
+        schedule = self._schedule
+        pointwise, depthwise = map(_layer_of, chain)
+        assert isinstance(depthwise.op, Slide)
+        schedule.layer = chain.pointwise.place.name
+        x = self._picture(pointwise.inputs[0])
+        destination = self._reserve_picture(chain.depthwise)
+        rows = self._band_rows(chain)
+        for in_bands in schedule.cases(bands.pays(rows)):
+            if not in_bands:
+                self._placement.put(chain.pointwise.output, self._lower(chain.pointwise))
+                self._lower(chain.depthwise)
+                continue
+            # Each band puts its scratch in the place of this temporary, which so never gets room.
+            between = schedule.temporary(self._shape(chain.pointwise.output))
+            first = bands.Layer(self._view(pointwise.inputs[1]), self._with_bias_and_tail(chain.pointwise, between))
+            second = bands.Layer(
+                self._view(depthwise.inputs[1]), self._with_bias_and_tail(chain.depthwise, destination)
+            )
+            bands.lower(schedule, x, first, second, depthwise.op.window, self._pads(depthwise.op), rows)
         return destination
 
     def _picture(self, value: Value) -> View:
@@ -177,13 +188,13 @@ class GroupLowering:
         return self._channels_last[value]
 
     def _reserve_picture(self, group: Group) -> View:
-        return self._placement.reserve(group.output, channels_last(len(group.shape)))
+        return self._placement.reserve(group.output, channels_last(len(group.shape or ())))
 
-    def _with_bias_and_tail(self, group: Group, conv: Node, destination: View) -> Expression:
+    def _with_bias_and_tail(self, group: Group, destination: View) -> Expression:
         bias = None
-        if len(conv.inputs) > 2:
-            bias = self._view(conv.inputs[2])
-            bias = bias.split(bias.shape + (1,) * (destination.rank - 2))
+        for value in _layer_of(group).inputs[2:]:
+            bias = self._view(value)
+            bias = bias.with_ones(bias.shape + (1,) * (destination.rank - 2))
         return self._with_tail(Expression.of_result(destination, bias), group)
 
     def _with_tail(self, expression: Expression, group: Group) -> Expression:
@@ -193,19 +204,24 @@ class GroupLowering:
 
     def _order(self, group: Group) -> Sequence[int]:
         """That of the largest operand, with the back end's own layouts before the caller's."""
-        placed = self._placement.views
+        shape = list(map(self._schedule.variables.number, group.shape or ()))
         operands = [value for node in group.elementwise for value in node.inputs]
         if not operands:  # a Reduce alone
             operands.append(group.last.inputs[0])
-        views = [placed[value] for value in operands if value in placed]
+        views = [self._view(value) for value in operands if self._placement.has(value)]
         best = max(views, key=_precedence, default=None)
-        if best is None or best.size < math.prod(group.shape):
-            return range(len(group.shape))
-        return best.broadcast(group.shape).order
+        if best is None or typical(best.size) < typical(product(shape)):
+            return range(len(shape))
+        return best.broadcast(shape).order
+
+
+def _layer_of(group: Group) -> Node:
+    assert group.layer is not None
+    return group.layer
 
 
 def _precedence(view: View) -> tuple[int, bool]:
-    return view.size, view.buffer.region is Region.ARENA
+    return typical(view.size), view.buffer.region is Region.ARENA
 
 
 def _reduced_axes(reduce: Node, rank: int) -> Sequence[int]:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nncc.ir.dims import ceil_div
 from nncc.ir.types import DTYPES
 from nncc.native.kernels.elementwise import Elementwise
 from nncc.native.kernels.formula import Formula, Lookup
@@ -13,11 +12,13 @@ from nncc.native.kernels.operands import DETAIL_WORDS
 from nncc.native.kernels.product import Product
 from nncc.native.kernels.reduction import ReductionKernel
 from nncc.native.kernels.running_total import RunningTotal
+from nncc.native.kernels.scatter import Scatter
 from nncc.native.kernels.window import OuterAxis, WindowKernel
 from nncc.native.kernels.winograd import Tiling, WinogradInput, WinogradOutput
-from nncc.native.views import FLOAT_BYTES, Address, Axis
+from nncc.native.numbers import Number, ceil_div, least, less, most, product
+from nncc.native.views import FLOAT_BYTES, Address, Axis, cells_of
 
-Walk = list[tuple[int, int]]
+Walk = list[tuple[Number, Number]]
 """From the outermost axis to the innermost, each one's size and stride, in elements."""
 
 
@@ -27,15 +28,17 @@ class Reach(NamedTuple):
     address: Address
     axes: Walk
     itemsize: int = FLOAT_BYTES
-    offsets: Sequence[int] = (0,)
+    offsets: Sequence[Number] = (0,)
 
 
 class Reaches(NamedTuple):
     operands: list[Reach]
     """The formula's, if there is one. The first is written, and all else is read."""
     others: dict[str, Reach]
-    items: int
+    parts: Number
     """How many it takes to do all the work."""
+    blockings: Sequence[tuple[Number, Number, Number]] = ()
+    """An extent, a block's length, and how many blocks the kernel is told that this makes."""
 
 
 @functools.singledispatch
@@ -46,23 +49,32 @@ def reaches(kernel: object, a: Any, lanes: int) -> Reaches:
 @reaches.register
 def _elementwise(kernel: Elementwise, a: Any, lanes: int) -> Reaches:
     planes = _space(a.planes)
-    rows = _covered(a.rows, a.block_rows, a.row_blocks)
-    columns = _covered(a.columns, a.block_columns, a.column_blocks)
-    operands = _operands(kernel.formula, a, [*planes, (rows, a.row_strides)], columns)
-    return Reaches(operands, {}, _cells(planes) * a.row_blocks * a.column_blocks)
+    operands = _operands(kernel.formula, a, [*planes, (a.rows, a.row_strides)], a.columns)
+    blockings = (a.rows, a.block_rows, a.row_blocks), (a.columns, a.block_columns, a.column_blocks)
+    return Reaches(operands, {}, cells_of(planes) * a.row_blocks * a.column_blocks, blockings)
+
+
+@reaches.register
+def _scatter(kernel: Scatter, a: Any, lanes: int) -> Reaches:
+    operands = _operands(kernel.formula, a, _space(a.space), a.columns)
+    return Reaches(operands, {"old": operands[0]}, less(0, a.rows * a.columns))
 
 
 @reaches.register
 def _reduction(kernel: ReductionKernel, a: Any, lanes: int) -> Reaches:
-    operands = _operands(kernel.formula, a, [*_space(a.kept), *_space(a.reduced)], a.columns)
-    return Reaches(operands, {}, ceil_div(a.results, a.block_results) * a.column_blocks)
+    _, *read = _operands(kernel.formula, a, [*_space(a.kept), *_space(a.reduced)], a.columns)
+    # Even where there are no terms, the results are written.
+    written, *_ = _operands(kernel.formula, a, _space(a.kept), 1 if kernel.reduces_columns else a.columns)
+    return Reaches([written, *read], {}, ceil_div(a.results, a.block_results) * a.column_blocks)
 
 
 @reaches.register
 def _running_total(kernel: RunningTotal, a: Any, lanes: int) -> Reaches:
     space = _space(a.space)
-    destination = Reach(a.destination, _walk(space, 0))
-    return Reaches([destination], {"source": Reach(a.source, _walk(space, 1))}, _cells(space[:-1]))
+    itemsize = DTYPES[kernel.dtype].itemsize
+    destination = Reach(a.destination, _walk(space, 0), itemsize)
+    source = Reach(a.source, _walk(space, 1), itemsize)
+    return Reaches([destination], {"source": source}, cells_of(space[:-1]) * less(0, space[-1][0]))
 
 
 @reaches.register
@@ -70,32 +82,33 @@ def _product(kernel: Product, a: Any, lanes: int) -> Reaches:
     space = _space(a.space)
     width = kernel.vectors * lanes
     depth = a.tap_count * a.depth
-    columns = _covered(a.columns, a.block_panels * width, a.panel_blocks)
     matrix = [(depth, a.right_stride), (a.columns, 1)]
     if kernel.is_packed:
-        matrix = [(ceil_div(a.columns, width), a.right_stride), (depth * width, 1)]
+        panel_width = width // kernel.panels
+        matrix = [(ceil_div(a.columns, panel_width), a.right_stride), (depth * panel_width, 1)]
     others = {
         "left": Reach(a.left, [*_walk(space, -2), (a.depth, 1)], offsets=a.taps),
         "right": Reach(a.right, [*_walk(space, -1), *matrix]),
     }
-    matrices = _cells(space) // _covered(a.rows, a.block_rows, a.row_blocks)
-    return Reaches(_operands(kernel.formula, a, space, columns), others, matrices * a.row_blocks * a.panel_blocks)
+    parts = cells_of(space) // most(a.rows, 1) * a.row_blocks * a.panel_blocks
+    blockings = (a.rows, a.block_rows, a.row_blocks), (a.columns, a.block_panels * width, a.panel_blocks)
+    return Reaches(_operands(kernel.formula, a, space, a.columns), others, parts, blockings)
 
 
 @reaches.register
 def _window(kernel: WindowKernel, a: Any, lanes: int) -> Reaches:
     """The source is given whole, though a stride may skip some of its cells."""
     outer = [OuterAxis(*words) for words in _rows_of(a.axes, len(OuterAxis._fields))]
-    samples = a.lines // math.prod(axis.outputs for axis in outer)
+    samples = a.lines // most(product(axis.outputs for axis in outer), 1)
     lines = [(samples, a.sample_stride), *((axis.inputs, axis.input_stride) for axis in outer)]
     others = {
-        "source": Reach(a.source, [*lines, (a.inputs, kernel.pixel_stride), (a.channels, 1)]),
-        "padding": Reach(a.padding, [(kernel.live_lanes, 1)]),
+        "source": Reach(a.source, [*lines, (a.inputs, a.pixel_strides[-1]), (a.channels, 1)]),
+        "padding": Reach(a.padding, [(least(a.channels, lanes), 1)]),
     }
     if kernel.operation == "weigh":
         others["weights"] = Reach(a.weights, [(ceil_div(a.channels, lanes) * lanes * a.tap_count, 1)])
-    operands = _operands(kernel.formula, a, [*_space(a.space), (a.outputs, kernel.output_strides)], a.channels)
-    return Reaches(operands, others, ceil_div(a.lines, a.block_lines))
+    operands = _operands(kernel.formula, a, [*_space(a.space), (a.outputs, a.pixel_strides)], a.channels)
+    return Reaches(operands, others, ceil_div(a.lines, a.block_lines) * less(0, a.outputs))
 
 
 @reaches.register
@@ -115,7 +128,7 @@ def _winograd_output(kernel: WinogradOutput, a: Any, lanes: int) -> Reaches:
 
 def _picture(a: Any) -> list[Axis]:
     down, across = (Tiling(*words) for words in _rows_of(a.tilings, len(Tiling._fields)))
-    sizes = a.tiles // (down.tiles * across.tiles), down.size, across.size
+    sizes = a.tiles // most(down.tiles * across.tiles, 1), down.size, across.size
     strides = zip(*_rows_of(a.strides, len(sizes)), strict=True)
     return list(zip(sizes, strides, strict=True))
 
@@ -123,11 +136,11 @@ def _picture(a: Any) -> list[Axis]:
 def _transformed(kernel: WinogradInput | WinogradOutput, a: Any) -> Reach:
     """Without a stride between them, all blocks take turns in the room of one."""
     positions = math.prod(scheme.cells for scheme in kernel.schemes)
-    tiles = a.tiles if a.block_stride else min(a.block_tiles, a.tiles)
+    tiles = a.tiles if a.block_stride != 0 else least(a.block_tiles, a.tiles)
     return Reach(a.transformed, [(positions, a.position_stride), (tiles, a.channels), (a.channels, 1)])
 
 
-def _operands(formula: Formula, a: Any, space: Sequence[Axis], columns: int) -> list[Reach]:
+def _operands(formula: Formula, a: Any, space: Sequence[Axis], columns: Number) -> list[Reach]:
     details = _rows_of(a.details, DETAIL_WORDS)
     operands = []
     for number, (access, (step, _, _)) in enumerate(zip(formula.accesses, details, strict=True)):
@@ -142,7 +155,7 @@ def _operands(formula: Formula, a: Any, space: Sequence[Axis], columns: int) -> 
     return operands
 
 
-def _space(words: Sequence[int]) -> list[Axis]:
+def _space(words: Sequence[Any]) -> list[Axis]:
     """The reverse of `space_words`."""
     rank, *rest = words
     axes = _rows_of(rest, len(rest) // rank) if rank else []
@@ -153,13 +166,5 @@ def _walk(space: Sequence[Axis], operand: int) -> Walk:
     return [(size, strides[operand]) for size, strides in space]
 
 
-def _cells(space: Sequence[Axis]) -> int:
-    return math.prod(size for size, _ in space)
-
-
-def _covered(extent: int, block: int, blocks: int) -> int:
-    return min(extent, block * blocks)
-
-
-def _rows_of(words: Sequence[int], length: int) -> list[Sequence[int]]:
+def _rows_of(words: Sequence[Number], length: int) -> list[Sequence[Number]]:
     return [words[start : start + length] for start in range(0, len(words), length)]

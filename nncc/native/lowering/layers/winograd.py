@@ -1,5 +1,6 @@
 """The three stages of Winograd's algorithm: transform the input, multiply, transform back."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,21 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from nncc.execution.memory import aligned_empty
-from nncc.ir.dims import ceil_div
 from nncc.ir.layouts import channels_last
-from nncc.ir.padding import Window
 from nncc.ir.types import FLOAT32, Array
 from nncc.native.kernels.product import CACHE_LINE
-from nncc.native.kernels.schemes import Schemes
+from nncc.native.kernels.schemes import Schemes, in_two_axes, tile_counts
 from nncc.native.kernels.winograd import Tiling, TransformArguments, WinogradInput, WinogradOutput
 from nncc.native.lowering.expression import Binding, Expression
+from nncc.native.lowering.layers.packing import packed_panels, share_out
+from nncc.native.lowering.layers.products import Left, Right, packed_right, product_call
+from nncc.native.lowering.layers.tiles import best_tile
 from nncc.native.lowering.memo import elements
-from nncc.native.lowering.packing import packed_panels, share_out
-from nncc.native.lowering.products import Right, packed_right, product_call
-from nncc.native.lowering.schedule import Blocks, Schedule, even_blocks, temporary
-from nncc.native.lowering.tiles import RegisterTile, best_tile
-from nncc.native.lowering.winograd_choice import in_two_axes, tile_counts
+from nncc.native.lowering.schedule import Blocks, Schedule, even_blocks
+from nncc.native.numbers import Number, ceil_div, either, equal, least, less, product, typical
 from nncc.native.plan import Call
+from nncc.native.tracing.primitives import Winograd
 from nncc.native.views import FLOAT_BYTES, Address, View
 
 # The sizes of blocks are measured.
@@ -41,39 +41,47 @@ _LEAST_SHARED_PIECES = 32
 
 
 class _Blocking(NamedTuple):
-    tiles: int
+    tiles: Number
     blocks: Blocks
     is_fused: bool
     """Whether a block goes through all three stages while it is in cache. If not, threads share each stage."""
 
 
-def convolve(schedule: Schedule, x: View, weights: View, window: Window, schemes: Schemes, result: Expression) -> None:
-    """`x` is channels-last."""
-    outputs, inputs = weights.shape[:2]
-    positions = math.prod(scheme.cells for scheme in schemes)
-    counts = tile_counts(schemes, window, result.shape)
-    tiles = x.shape[0] * math.prod(counts)
-    right = _prepare_weights(schedule, weights, schemes, tiles)
-    blocking = _choose_blocks(schedule, tiles, FLOAT_BYTES * positions * (inputs + outputs), right)
-    before, after = _room_between_stages(schedule, blocking, positions, (inputs, outputs))
+def convolve(
+    schedule: Schedule, x: View, weights: View, op: Winograd, pads: Sequence[Number], result: Expression
+) -> None:
+    """`x` is channels-last, and `pads` has those before each spatial axis."""
+    outputs, inputs = map(typical, weights.shape[:2])
+    positions = math.prod(scheme.cells for scheme in op.schemes)
+    counts = tile_counts(op.schemes, op.window.dilations, result.shape[2:])
+    tiles = result.shape[0] * product(counts)
+    right = _prepare_weights(schedule, weights, op.schemes, tiles)
+    cached = _cached_blocks(schedule, tiles, FLOAT_BYTES * positions * (inputs + outputs), right)
+    threads = schedule.threads
+    are_even = equal(cached.number // threads * threads, cached.number)
+    flops = 2 * result.destination.size * inputs * op.window.taps
 
-    zeros = schedule.memo.of_layer(inputs, lambda: View.of(np.zeros(inputs, FLOAT32)))
-    transforms = _Transforms(schemes, window, counts, blocking, zeros)
-    first = transforms.input_call(x, before)
-    last = transforms.output_call(after, result)
-    products = Expression.of_result(after)
-    is_shared = not blocking.is_fused
-    middle, items = product_call(schedule, before.leading(2), [0], inputs, right, products, is_shared=is_shared)
+    for is_fused in schedule.cases(either(less(_LEAST_FUSED_BLOCKS * threads - 1, cached.number), are_even)):
+        blocks = cached if is_fused else even_blocks(tiles, tiles // (_TRANSFORM_BLOCKS * threads))
+        blocking = _Blocking(tiles, blocks, is_fused)
+        before, after = _room_between_stages(schedule, blocking, positions, (inputs, outputs))
+        transforms = _Transforms(op, counts, blocking, _zeros(inputs))
+        first = transforms.input_call(x, pads, before)
+        last = transforms.output_call(after, result)
+        left = Left(before.leading(2), [0], inputs)
+        middle, cycles = product_call(schedule, left, right, Expression.of_result(after), is_shared=not is_fused)
+        if is_fused:
+            calls = first, middle.whole(), last
+            schedule.add_calls(_label(op.schemes), blocks.number, calls, cycles * blocks.number, flops)
+        else:
+            schedule.add("winograd input", first, before.size)
+            schedule.add(_label(op.schemes), middle, cycles, flops)
+            schedule.add("winograd output", last, after.size)
 
-    flops = 2 * result.destination.size * inputs * window.taps
-    blocks = blocking.blocks.number
-    if blocking.is_fused:
-        whole_product = middle._replace(count=items, stride=0)
-        schedule.add(_label(schemes), blocks, [first, whole_product, last], flops)
-    else:
-        schedule.add("winograd input", blocks, [first])
-        schedule.add(_label(schemes), items, [middle], flops)
-        schedule.add("winograd output", blocks, [last])
+
+@functools.lru_cache(64)
+def _zeros(channels: int) -> View:
+    return View.of(np.zeros(channels, FLOAT32))
 
 
 def _label(schemes: Schemes) -> str:
@@ -81,18 +89,12 @@ def _label(schemes: Schemes) -> str:
     return "winograd " + "x".join(names)
 
 
-def _choose_blocks(schedule: Schedule, tiles: int, tile_bytes: int, right: Right) -> _Blocking:
+def _cached_blocks(schedule: Schedule, tiles: Number, tile_bytes: int, right: Right) -> Blocks:
     """`tile_bytes` are those of one tile's transformed input and its products."""
-    threads = schedule.threads
     cache_bytes = schedule.target.cache_bytes
-    in_cache = _BLOCK_CACHE_SHARE * cache_bytes / tile_bytes
-    least = right.tile.rows * _least_reuse(right.matrices.buffer.nbytes, cache_bytes)
-    most = min(max(in_cache, least), _MOST_BLOCK_TILES)
-    blocks = even_blocks(tiles, most, right.tile.rows)
-    if blocks.number >= _LEAST_FUSED_BLOCKS * threads or blocks.number % threads == 0:
-        return _Blocking(tiles, blocks, is_fused=True)
-    blocks = even_blocks(tiles, tiles / (_TRANSFORM_BLOCKS * threads))
-    return _Blocking(tiles, blocks, is_fused=False)
+    in_cache = int(_BLOCK_CACHE_SHARE * cache_bytes / tile_bytes)
+    fewest = right.tile.rows * _least_reuse(typical(right.matrices.buffer.nbytes), cache_bytes)
+    return even_blocks(tiles, min(max(in_cache, fewest), _MOST_BLOCK_TILES), right.tile.rows)
 
 
 def _least_reuse(weight_bytes: int, cache_bytes: int) -> int:
@@ -106,47 +108,45 @@ def _room_between_stages(
     schedule: Schedule, blocking: _Blocking, positions: int, channels: Sequence[int]
 ) -> list[View]:
     """For each count of channels, (positions, tiles, channels): of one block in scratch, or of all in the arena."""
-    tiles = min(blocking.blocks.length, blocking.tiles) if blocking.is_fused else blocking.tiles
+    tiles = least(blocking.blocks.length, blocking.tiles) if blocking.is_fused else blocking.tiles
     strides = [_position_stride(tiles * count) for count in channels]
     sizes = [positions * stride for stride in strides]
-    buffers = schedule.scratch(*sizes) if blocking.is_fused else [temporary([size]).buffer for size in sizes]
+    buffers = schedule.scratch(*sizes) if blocking.is_fused else [schedule.temporary([size]).buffer for size in sizes]
     rooms = zip(buffers, strides, channels, strict=True)
     return [View(buffer, (positions, tiles, count), (stride, count, 1)) for buffer, stride, count in rooms]
 
 
-def _position_stride(floats: int) -> int:
+def _position_stride(floats: Number) -> Number:
     """An odd number of cache lines between positions keeps them out of each other's cache sets."""
     line = CACHE_LINE // FLOAT_BYTES
-    return line * (ceil_div(floats, line) | 1)
+    return line * (ceil_div(floats, line) // 2 * 2 + 1)
 
 
 class _Transforms(NamedTuple):
     """Makes the calls of the first and the last stage, which walk the same tiles."""
 
-    schemes: Schemes
-    window: Window
-    counts: list[int]
+    op: Winograd
+    counts: list[Number]
     blocking: _Blocking
     zeros: View
 
-    def input_call(self, x: View, transformed: View) -> Call:
+    def input_call(self, x: View, pads: Sequence[Number], transformed: View) -> Call:
         picture = Expression([_as_picture(x)])
-        pads = in_two_axes([before for before, _ in self.window.filled_pads], 0)
-        arguments = self._arguments(picture, picture.bind_last_axis(), pads, transformed)
-        return Call(WinogradInput(self.schemes), arguments)
+        arguments = self._arguments(picture, picture.bind_last_axis(), in_two_axes(pads, 0), transformed)
+        return Call(WinogradInput(self.op.schemes), arguments, self.blocking.blocks.number)
 
     def output_call(self, transformed: View, result: Expression) -> Call:
         picture = result.mapped(_as_picture)
         binding = picture.bind_last_axis()
         arguments = self._arguments(picture, binding, (0, 0), transformed)
-        return Call(WinogradOutput(self.schemes, binding.formula), arguments)
+        return Call(WinogradOutput(self.op.schemes, binding.formula), arguments, self.blocking.blocks.number)
 
     def _arguments(
-        self, picture: Expression, binding: Binding, pads: Sequence[int], transformed: View
-    ) -> TransformArguments[int, list[int], Address, list[Address]]:
+        self, picture: Expression, binding: Binding, pads: Sequence[Number], transformed: View
+    ) -> TransformArguments[Number, list[Number], Address, list[Address]]:
         _, *sizes, channels = picture.shape
-        dilations = in_two_axes(self.window.dilations, 1)
-        tilings: list[int] = []
+        dilations = in_two_axes(self.op.window.dilations, 1)
+        tilings: list[Number] = []
         for axis, size in enumerate(sizes):
             tilings += Tiling(tiles=self.counts[axis], dilation=dilations[axis], pad=pads[axis], size=size)
         block_tiles = self.blocking.blocks.length
@@ -169,16 +169,12 @@ def _as_picture(view: View) -> View:
     """(samples, height, width, channels)."""
     samples, channels, *sizes = view.shape
     height, width = in_two_axes(sizes, 1)
-    return view.split((samples, channels, height, width)).transposed(channels_last(4))
+    return view.with_ones((samples, channels, height, width)).transposed(channels_last(4))
 
 
-def _prepare_weights(schedule: Schedule, weights: View, schemes: Schemes, tiles: int) -> Right:
+def _prepare_weights(schedule: Schedule, weights: View, schemes: Schemes, tiles: Number) -> Right:
     """A packed matrix for each position, made once for all sizes."""
-
-    def choose_tile() -> RegisterTile:
-        return best_tile(schedule.target, tiles, weights.shape[0])
-
-    tile = schedule.memo.of_weights(weights, "tile", choose_tile)
+    tile = best_tile(schedule.target, tiles, weights.shape[0])
 
     def transform() -> Array:
         return _transformed(schedule, elements(weights), schemes, tile.vectors)

@@ -1,22 +1,21 @@
 """Matrix products: laying out the right matrix, and blocking for the caches and the threads."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nncc.ir.dims import ceil_div
 from nncc.ir.types import Array
 from nncc.native.codegen.lanes import VARIES
 from nncc.native.kernels.product import CACHE_LINE, MOST_BLOCK_ROWS, Product, ProductArguments
 from nncc.native.kernels.space import space_words
-from nncc.native.lowering import maps
 from nncc.native.lowering.expression import Expression
+from nncc.native.lowering.layers import maps
+from nncc.native.lowering.layers.packing import packed_panels
+from nncc.native.lowering.layers.tiles import RegisterTile, best_tile
 from nncc.native.lowering.memo import elements
-from nncc.native.lowering.packing import packed_panels
-from nncc.native.lowering.schedule import MULTIPLY_ADDS_A_CYCLE, Blocks, Schedule, even_blocks, temporary
-from nncc.native.lowering.tiles import RegisterTile, best_tile
+from nncc.native.lowering.schedule import Blocks, Schedule, even_blocks
+from nncc.native.numbers import Number, ceil_div, equal, least, less, most, product, typical, where
 from nncc.native.plan import Call
-from nncc.native.target import Target
+from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
 from nncc.native.views import FLOAT_BYTES, Axis, View, lone_axis, merged_axes
 
 _FINISH_DEPTH = 8
@@ -26,6 +25,9 @@ _MOST_UNROLLED_DEPTH = 9
 """A row of a first layer's window, three taps of three channels, then needs no loop."""
 _UNROLLS = (4, 3, 2, 5, 7, 1)
 """The first that divides the depth is taken, because the inner loop has no code for a remainder."""
+
+_ONE_ROW_VECTORS = 8
+"""The sums that keep a core busy. A tile of one row has them side by side."""
 
 # Small weights stay in cache while a few rows pass all of them. These numbers are measured.
 _SMALL_WEIGHTS_SHARE = 1 / 4  # of the second-level cache
@@ -45,22 +47,35 @@ class Right(NamedTuple):
     matrices: View
     """The first element of each."""
     tile: RegisterTile
-    stride: int
+    stride: Number
     is_packed: bool
+    panels: int = 1
+    """The packed ones that a tile spans."""
+
+    def for_one_row(self, columns: Number, lanes: int) -> "Right":
+        """The same memory, read by a flat tile. Each sum is made in the same order, so results stay the same."""
+        vectors = min(_ONE_ROW_VECTORS, ceil_div(max(typical(columns), 1), lanes))
+        if not self.is_packed:
+            return self._replace(tile=RegisterTile(1, vectors))
+        panels = max(vectors // self.tile.vectors, 1)
+        return self._replace(tile=RegisterTile(1, panels * self.tile.vectors), panels=panels)
 
 
-def prepare_right(schedule: Schedule, right: View, batch_rank: int, rows: int) -> Right:
+class Left(NamedTuple):
+    starts: View
+    """The first element of each row."""
+    taps: Sequence[Number]
+    """The offset of each run of elements in a row."""
+    depth: Number
+    """The length of a run."""
+
+
+def prepare_right(schedule: Schedule, right: View, batch_rank: int, rows: Number) -> Right:
     """`right` is (batch..., depth..., columns). A constant is packed, once for all sizes."""
-
-    def choose_tile() -> RegisterTile:
-        return best_tile(schedule.target, rows, right.shape[-1])
-
-    if not right.is_constant:
+    tile = best_tile(schedule.target, rows, right.shape[-1])
+    if not right.is_constant or 0 in right.shape:
         matrices = _with_contiguous_rows(schedule, right, batch_rank)
-        tile = schedule.memo.of_layer((schedule.layer, "tile"), choose_tile)
         return Right(matrices.leading(batch_rank), tile, matrices.strides[-2], is_packed=False)
-
-    tile = schedule.memo.of_weights(right, "tile", choose_tile)
 
     def pack() -> Array:
         return packed_panels(elements(right), batch_rank, tile.vectors, schedule.target.lanes, schedule.threads)
@@ -76,62 +91,69 @@ def packed_right(packed: View, batch_rank: int, tile: RegisterTile) -> Right:
 def _with_contiguous_rows(schedule: Schedule, right: View, batch_rank: int) -> View:
     """The view, or a copy, with one axis for the depth, and its columns side by side."""
     *depth, columns = right.shape[batch_rank:]
-    shape = (*right.shape[:batch_rank], math.prod(depth), columns)
+    shape = (*right.shape[:batch_rank], product(depth), columns)
     matrices = right.reshaped(shape)
     if matrices is None or not matrices.is_contiguous_along(-1):
-        matrices = temporary(shape)
-        maps.copy(schedule, right, matrices.split(right.shape), "transpose")
+        matrices = schedule.temporary(shape)
+        maps.copy(schedule, right, View.dense(matrices.buffer, right.shape), "transpose")
     return matrices
 
 
+def multiply(schedule: Schedule, name: str, left: Left, right: Right, result: Expression, *, may_be_flat: bool) -> None:
+    """If the product `may_be_flat`, a call at which it has one row takes a kernel for that."""
+    rows = product(result.shape[right.matrices.rank : -1])
+    flops = 2 * result.destination.size * left.depth * len(left.taps)
+    for is_flat in schedule.cases(equal(rows, 1) if may_be_flat and not isinstance(rows, int) else 0):
+        own = right.for_one_row(result.shape[-1], schedule.target.lanes) if is_flat else right
+        call, cycles = product_call(schedule, left, own, result)
+        schedule.add(f"{name} {own.tile.rows}x{own.tile.vectors}", call, cycles, flops)
+
+
 def product_call(
-    schedule: Schedule,
-    left: View,
-    taps: Sequence[int],
-    depth: int,
-    right: Right,
-    result: Expression,
-    *,
-    is_shared: bool = True,
-) -> tuple[Call, int]:
-    """The call and its number of items. `left` has the first element of each row of the result."""
+    schedule: Schedule, left: Left, right: Right, result: Expression, *, is_shared: bool = True
+) -> tuple[Call, Number]:
+    """The call, and its cycles."""
     target = schedule.target
     tile = right.tile
     *shape, columns = result.shape
-    matrices = math.prod(shape[: right.matrices.rank])
-    rows = math.prod(shape[right.matrices.rank :])
+    matrices = product(shape[: right.matrices.rank])
+    rows = product(shape[right.matrices.rank :])
     width = tile.vectors * target.lanes
     panels = ceil_div(columns, width)
-    total_depth = len(taps) * depth
+    total_depth = len(left.taps) * left.depth
 
     vectors = matrices * rows * panels * tile.vectors
-    cycles = vectors * (total_depth + _FINISH_DEPTH) / MULTIPLY_ADDS_A_CYCLE
-    wanted = schedule.wanted_items(cycles) if is_shared else 1
-    row_blocks, panel_blocks = _blocks(target, tile, rows, panels, total_depth, ceil_div(wanted, matrices))
+    cycles = vectors * (total_depth + _FINISH_DEPTH) // MULTIPLY_ADDS_A_CYCLE
+    wanted = ceil_div(schedule.wanted_items(cycles), most(matrices, 1)) if is_shared else 1
+    row_blocks, panel_blocks = _blocks(target, tile, rows, panels, total_depth, wanted)
 
-    unroll = _unroll(depth) if right.is_packed else 1
-    live_lanes = min(columns, target.lanes) if right.is_packed else VARIES
+    unroll = 1
+    live_lanes = VARIES
+    if right.is_packed:
+        assert isinstance(left.depth, int) and isinstance(columns, int)
+        unroll = _unroll(left.depth) if right.panels == 1 else 1
+        live_lanes = min(columns, target.lanes)
     formula, addresses, details = result.bind_last_axis()
-    kernel = Product(formula, tile.rows, tile.vectors, unroll, live_lanes)
+    kernel = Product(formula, tile.rows, tile.vectors, unroll, live_lanes, right.panels)
     arguments = ProductArguments(
         addresses=addresses,
         details=details,
-        left=left.address,
+        left=left.starts.address,
         right=right.matrices.address,
-        space=space_words(_row_space(left, right, result)),
+        space=space_words(_row_space(left.starts, right, result)),
         rows=rows,
         block_rows=row_blocks.length,
         row_blocks=row_blocks.number,
         columns=columns,
         block_panels=panel_blocks.length,
         panel_blocks=panel_blocks.number,
-        taps=list(taps),
-        tap_count=len(taps),
-        depth=depth,
+        taps=list(left.taps),
+        tap_count=len(left.taps),
+        depth=left.depth,
         right_stride=right.stride,
-        prefetch_step=_prefetch_step(kernel, width, total_depth, row_blocks.length),
+        prefetch_step=_prefetch_step(kernel, width, total_depth, row_blocks.length) if right.is_packed else 0,
     )
-    return Call(kernel, arguments), matrices * row_blocks.number * panel_blocks.number
+    return Call(kernel, arguments, matrices * row_blocks.number * panel_blocks.number), cycles
 
 
 def _row_space(left: View, right: Right, result: Expression) -> list[Axis]:
@@ -145,20 +167,19 @@ def _row_space(left: View, right: Right, result: Expression) -> list[Axis]:
 
 
 def _blocks(
-    target: Target, tile: RegisterTile, rows: int, panels: int, depth: int, wanted: int
+    target: Target, tile: RegisterTile, rows: Number, panels: Number, depth: Number, wanted: Number
 ) -> tuple[Blocks, Blocks]:
     """Those of the rows, which the caches decide, and those of the panels, which make up the `wanted` items."""
-    row_bytes = FLOAT_BYTES * depth
+    row_bytes = FLOAT_BYTES * most(depth, 1)
     weight_bytes = row_bytes * panels * tile.vectors * target.lanes
-    if weight_bytes <= _SMALL_WEIGHTS_SHARE * target.cache_bytes:
-        for_cache = max(_FIRST_LEVEL_BYTES // row_bytes, _LEAST_CACHED_TILES * tile.rows)
-        for_threads = max(rows / wanted, _LEAST_SHARED_TILES * tile.rows)
-        most_rows = min(for_cache, for_threads, _MOST_CACHED_ROWS)
-    else:
-        staying = int(_STREAMED_ROWS_SHARE * target.cache_bytes) // row_bytes
-        most_rows = min(max(staying, _LEAST_STREAMED_TILES * tile.rows), MOST_BLOCK_ROWS)
-    row_blocks = even_blocks(rows, most_rows, tile.rows)
-    panel_parts = ceil_div(wanted, row_blocks.number)
+    are_large = less(int(_SMALL_WEIGHTS_SHARE * target.cache_bytes), weight_bytes)
+    for_cache = most(_FIRST_LEVEL_BYTES // row_bytes, _LEAST_CACHED_TILES * tile.rows)
+    for_threads = most(rows // wanted, _LEAST_SHARED_TILES * tile.rows)
+    cached = least(least(for_cache, _MOST_CACHED_ROWS), for_threads)
+    staying = int(_STREAMED_ROWS_SHARE * target.cache_bytes) // row_bytes
+    streamed = least(most(staying, _LEAST_STREAMED_TILES * tile.rows), MOST_BLOCK_ROWS)
+    row_blocks = even_blocks(rows, where(are_large, streamed, cached), tile.rows)
+    panel_parts = ceil_div(wanted, most(row_blocks.number, 1))
     return row_blocks, even_blocks(panels, ceil_div(panels, panel_parts))
 
 
@@ -168,40 +189,37 @@ def _unroll(depth: int) -> int:
     return next(count for count in _UNROLLS if depth % count == 0)
 
 
-def _prefetch_step(kernel: Product, width: int, depth: int, block_rows: int) -> int:
+def _prefetch_step(kernel: Product, width: int, depth: Number, block_rows: Number) -> Number:
     """The bytes between prefetches that spread the next panel over all of a block's tiles, and skip no line."""
     rounds = block_rows // kernel.rows * depth // kernel.unroll
     prefetches = rounds * Product.prefetches(width, kernel.unroll)
-    return min(ceil_div(FLOAT_BYTES * depth * width, prefetches), CACHE_LINE)
+    return least(ceil_div(FLOAT_BYTES * depth * width, prefetches), CACHE_LINE)
 
 
 def matmul(schedule: Schedule, left: View, right: View, result: Expression) -> None:
+    batch = result.shape[: max(left.rank, right.rank, 2) - 2]
     left, right = _as_matrices(left, right)
-    *left_batch, rows, depth = left.shape
-    *right_batch, _, columns = right.shape
-    batch = tuple(map(max, left_batch, right_batch))
+    *right_batch, depth, columns = right.shape
+    rows = left.shape[-2]
     # Batch axes that share one right matrix are only more rows.
     while right_batch and right_batch[-1] == 1:
         right_batch.pop()
     batch_rank = len(right_batch)
-    right = right.split((*right_batch, depth, columns))
-    prepared = prepare_right(schedule, right, batch_rank, rows * math.prod(batch[batch_rank:]))
+    right = right.with_ones((*right_batch, depth, columns))
+    prepared = prepare_right(schedule, right, batch_rank, rows * product(batch[batch_rank:]))
 
     left = maps.with_innermost(schedule, left, -1).broadcast((*batch, rows, depth))
-    result = result.mapped(lambda view: view.split((*batch, rows, columns)))
-    row_starts = left.leading(left.rank - 1)
-    call, items = product_call(schedule, row_starts, [0], depth, prepared, result)
-    flops = 2 * result.destination.size * depth
-    schedule.add("matmul {}x{}".format(*prepared.tile), items, [call], flops)
+    result = result.mapped(lambda view: view.with_ones((*batch, rows, columns)))
+    multiply(schedule, "matmul", Left(left.leading(left.rank - 1), [0], depth), prepared, result, may_be_flat=True)
 
 
 def _as_matrices(left: View, right: View) -> tuple[View, View]:
     """Both with one rank, of at least 2. A vector is a row on the left, and a column on the right."""
     if right.rank == 1:
-        right = right.split((*right.shape, 1))
+        right = right.with_ones((*right.shape, 1))
     rank = max(left.rank, right.rank)
     return _with_rank(left, rank), _with_rank(right, rank)
 
 
 def _with_rank(view: View, rank: int) -> View:
-    return view.split((1,) * (rank - view.rank) + view.shape)
+    return view.with_ones((1,) * (rank - view.rank) + view.shape)

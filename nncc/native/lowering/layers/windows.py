@@ -1,22 +1,20 @@
 """Depthwise convolutions and pools."""
 
-import functools
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from nncc.ir.dims import ceil_div
 from nncc.ir.layouts import channels_last
-from nncc.ir.ops import Pool, Pooling
 from nncc.ir.padding import Window
-from nncc.ir.types import FLOAT32, Array, lowest_finite
-from nncc.native.kernels.formula import Formula
+from nncc.ir.types import FLOAT32, Array
+from nncc.native.codegen.lanes import VARIES
 from nncc.native.kernels.space import space_words
 from nncc.native.kernels.window import MOST_UNROLLED_TAPS, OuterAxis, WindowArguments, WindowKernel, WindowOperation
 from nncc.native.lowering.expression import Expression
+from nncc.native.lowering.layers.packing import packed_panels
 from nncc.native.lowering.memo import elements
-from nncc.native.lowering.packing import packed_panels
-from nncc.native.lowering.schedule import Blocks, Schedule, even_blocks
+from nncc.native.lowering.schedule import Schedule, even_blocks
+from nncc.native.numbers import Number, ceil_div, less, product, typical
 from nncc.native.plan import Call
 from nncc.native.views import View, merged_axes
 
@@ -43,18 +41,32 @@ def slide(
     operation: WindowOperation,
     x: View,
     window: Window,
+    pads: Sequence[Number],
     result: Expression,
     weights: View | None = None,
 ) -> None:
-    """`x` is channels-last. Weights are (channels, 1, kernel...)."""
+    """`x` is channels-last, and `pads` has those before each spatial axis. Weights are (channels, 1, kernel...)."""
+    target = schedule.target
     result = result.mapped(lambda view: view.transposed(channels_last(view.rank)))
     *outer, outputs, channels = result.shape
-    lines = math.prod(outer)
+    lines = product(outer)
     flops = result.destination.size * window.taps * (1 if weights is None else 2)
-    blocks = _line_blocks(schedule, lines, flops)
+    cycles = flops // (target.lanes * _VECTOR_FLOPS_A_CYCLE)
+    blocks = even_blocks(lines, lines // schedule.wanted_items(cycles))
 
     formula, addresses, details = result.bind_last_axis()
-    kernel = _kernel(schedule, formula, operation, x, window, result)
+    pixel_strides = [*(view.strides[-2] for view in result.views), x.strides[-1]]
+    kernel = WindowKernel(
+        formula=formula,
+        operation=operation,
+        outer_axes=window.rank - 1,
+        taps=window.kernel[-1],
+        stride=window.strides[-1],
+        dilation=window.dilations[-1],
+        pixels=_best_pixels(target.registers, window.kernel[-1], max(typical(outputs), 1)),
+        pixel_strides=tuple(stride if isinstance(stride, int) else None for stride in pixel_strides),
+        live_lanes=min(channels, target.lanes) if isinstance(channels, int) else VARIES,
+    )
     padding = _MINUS_INFINITIES if operation == "max" else _ZEROS
     # A pool reads no weights, so any address will do.
     packed = padding if weights is None else _packed(schedule, weights)
@@ -66,42 +78,18 @@ def slide(
         weights=packed.address,
         padding=padding.address,
         space=space_words(merged_axes(outer, line_strides)),
-        axes=_outer_axis_words(x, window, result),
+        axes=_outer_axis_words(x, window, pads, result),
         sample_stride=x.strides[0],
+        pixel_strides=pixel_strides,
         lines=lines,
         block_lines=blocks.length,
         outputs=outputs,
         inputs=x.shape[-1],
-        pad=window.filled_pads[-1][0],
+        pad=pads[-1],
         channels=channels,
         tap_count=window.taps,
     )
-    schedule.add(_LABELS[operation], blocks.number, [Call(kernel, arguments)], flops)
-
-
-def _line_blocks(schedule: Schedule, lines: int, flops: int) -> Blocks:
-    cycles = flops / schedule.target.lanes / _VECTOR_FLOPS_A_CYCLE
-    return even_blocks(lines, lines / schedule.wanted_items(cycles))
-
-
-def _kernel(
-    schedule: Schedule, formula: Formula, operation: WindowOperation, x: View, window: Window, result: Expression
-) -> WindowKernel:
-    target = schedule.target
-    outputs, channels = result.shape[-2:]
-    choose_pixels = functools.partial(_best_pixels, target.registers, window.kernel[-1], outputs)
-    return WindowKernel(
-        formula=formula,
-        operation=operation,
-        outer_axes=window.rank - 1,
-        taps=window.kernel[-1],
-        stride=window.strides[-1],
-        dilation=window.dilations[-1],
-        pixels=schedule.memo.of_layer((schedule.layer, window.kernel), choose_pixels),
-        pixel_stride=x.strides[-1],
-        output_strides=tuple(view.strides[-2] for view in result.views),
-        live_lanes=min(channels, target.lanes),
-    )
+    schedule.add(_LABELS[operation], Call(kernel, arguments, blocks.number * less(0, outputs)), cycles, flops)
 
 
 def _best_pixels(registers: int, taps: int, outputs: int) -> int:
@@ -123,10 +111,10 @@ def _packed(schedule: Schedule, weights: View) -> View:
     return schedule.memo.packed(taps, ("taps", schedule.target.lanes), pack)
 
 
-def _outer_axis_words(x: View, window: Window, result: Expression) -> list[int]:
+def _outer_axis_words(x: View, window: Window, pads: Sequence[Number], result: Expression) -> list[Number]:
     """`x` has the samples and the channels before its spatial axes, and `result` only the samples."""
-    words: list[int] = []
-    for axis, (before, _) in enumerate(window.filled_pads[:-1]):
+    words: list[Number] = []
+    for axis, before in enumerate(pads[:-1]):
         words += OuterAxis(
             outputs=result.shape[axis + 1],
             inputs=x.shape[axis + 2],
@@ -137,37 +125,3 @@ def _outer_axis_words(x: View, window: Window, result: Expression) -> list[int]:
             pad=before,
         )
     return words
-
-
-def pooled(op: Pool, inputs: tuple[int, ...], destination: View) -> Expression:
-    """What a pool makes of its window's sum or maximum."""
-    result = Expression.of_result(destination)
-    counts = _cell_counts(op, inputs, destination.shape[2:])
-    if op.kind is not Pooling.MAX:
-        shares = 1 / np.maximum(counts, 1)
-        result.apply("mul", 0, result.load(_floats(shares)))
-    elif not counts.all():
-        # A window of nothing but padding gives the lowest finite number.
-        floors = np.where(counts, -np.inf, lowest_finite(FLOAT32))
-        result.apply("at_least", 0, result.load(_floats(floors)))
-    return result
-
-
-def _floats(array: Array) -> View:
-    return View.of(array.astype(FLOAT32))
-
-
-def _cell_counts(op: Pool, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Array:
-    """For each output, how many of its window's cells count."""
-    window = op.window
-    per_axis = []
-    for axis, (before, after) in enumerate(window.filled_pads):
-        counted = range(before, before + inputs[axis])
-        if op.kind is Pooling.AVERAGE_PADDED:
-            counted = range(before + inputs[axis] + after)
-        starts = np.arange(outputs[axis]) * window.strides[axis]
-        taps = np.arange(window.kernel[axis]) * window.dilations[axis]
-        first = np.searchsorted(taps, counted.start - starts)
-        end = np.searchsorted(taps, counted.stop - starts)
-        per_axis.append(end - first)
-    return np.asarray(functools.reduce(np.multiply.outer, per_axis))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nncc.ir.dims import ceil_div
-from nncc.native.lowering.schedule import MULTIPLY_ADDS_A_CYCLE
-from nncc.native.target import Target
+from nncc.native.numbers import Number, typical
+from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
 
 _LOAD_CYCLES = 0.65
 """Measured: a little fewer than the two loads a cycle that a core can issue."""
@@ -16,7 +16,9 @@ _WEIGHT_VECTOR_CYCLES = 0.15
 """Measured. It favours the narrower of two equal tiles, which reads the weights fewer times."""
 
 _LEAST_ROWS = 2
-"""The tile stays when sizes change. One row costs as much as two, and would be slow on many."""
+"""One row costs as much as two."""
+_MANY_ROWS = 240
+"""Free sizes get the tile for at least so many rows. Most tiles' heights divide it."""
 _MOST_ROWS = 8
 """Beyond these, the rows' pointers no longer fit in the general registers."""
 _MOST_VECTORS = 5
@@ -40,8 +42,15 @@ class RegisterTile(NamedTuple):
         return max(arithmetic, loads, _LATENCY_CYCLES) + _WEIGHT_VECTOR_CYCLES * self.vectors
 
 
+def best_tile(target: Target, rows: Number, columns: Number) -> RegisterTile:
+    def usual(size: Number) -> int:
+        return size if isinstance(size, int) else max(typical(size), _MANY_ROWS)
+
+    return _best_tile(target, usual(rows), usual(columns))
+
+
 @functools.lru_cache(4096)
-def best_tile(target: Target, rows: int, columns: int) -> RegisterTile:
+def _best_tile(target: Target, rows: int, columns: int) -> RegisterTile:
     def cycles(tile: RegisterTile) -> float:
         tiles = ceil_div(rows, tile.rows) * ceil_div(columns, tile.vectors * target.lanes)
         return tiles * tile.cycles

@@ -1,0 +1,155 @@
+"""The ops that only the back end has. The types of their results say the rest, so none has an operand for a size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nncc.ir.dims import Dim
+from nncc.ir.graph import Node, Value
+from nncc.ir.guards import Guard
+from nncc.ir.op import Op
+from nncc.ir.ops import PadMode
+from nncc.ir.padding import FreePads, Window
+from nncc.native.kernels.schemes import Schemes
+from nncc.native.kernels.window import WindowOperation
+
+
+class Primitive(Op, family=True):
+    def __init_subclass__(cls) -> None:
+        """It has no text form, and so is not listed among the IR's ops."""
+
+
+@dataclass(frozen=True)
+class Numbers(Primitive):
+    """A small tensor of sizes."""
+
+    entries: tuple[Dim, ...]
+
+
+class Counting(Primitive):
+    """0, 1, 2 and so on."""
+
+
+class Reshaped(Primitive):
+    pass
+
+
+class Stretched(Primitive):
+    """A broadcast."""
+
+
+@dataclass(frozen=True)
+class Strided(Primitive):
+    starts: tuple[Dim, ...]
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Padded(Primitive):
+    """No amount is negative. A second operand is the value for the borders."""
+
+    mode: PadMode
+    amounts: FreePads
+
+
+@dataclass(frozen=True)
+class Slide(Primitive):
+    """A window over each channel: its sum, its maximum, or a depthwise convolution with constant weights."""
+
+    operation: WindowOperation
+    window: Window
+
+
+@dataclass(frozen=True)
+class Winograd(Primitive):
+    window: Window
+    schemes: Schemes
+
+
+@dataclass(frozen=True)
+class Resample(Primitive):
+    """Each listed axis has an operand of cells. If `mixes`, that is (taps, outputs), and their weights follow it."""
+
+    axes: tuple[int, ...]
+    mixes: bool
+
+
+class Barrier(Primitive):
+    """A step of its own, with which nothing is fused."""
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether it is needed even if its results are not."""
+        return True
+
+
+@dataclass(frozen=True)
+class OnHost(Barrier):
+    """What has no kernel. A name that is new in a result's shape is learnt from the result."""
+
+    op: Op
+    reveals: bool
+
+    @property
+    def has_effects(self) -> bool:
+        return self.reveals
+
+
+@dataclass(frozen=True)
+class Reveal(Barrier):
+    """Names some elements of an int64 list, by their index."""
+
+    names: dict[int, str]
+    guesser: str | None
+    """The result of the node that takes them for sizes, and so guesses that none is negative or huge."""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Nodes that run together or not at all. They may read any value of the blocks around."""
+
+    nodes: list[Node]
+    results: list[Value]
+    guards: dict[Guard, set[str]]
+    """Each with the results of the nodes that left it."""
+
+    def outer_values(self) -> Iterator[Value]:
+        own = {value for node in self.nodes for value in node.outputs}
+        read = (*(value for node in self.nodes for value in node.inputs), *self.results)
+        return (value for value in read if value not in own and value.data is None)
+
+
+@dataclass(frozen=True, eq=False)
+class Branch(Barrier):
+    """A name that is new in a result's shape is learnt from the block that ran. One that cannot run is None."""
+
+    flag: Dim
+    then: Block | None
+    otherwise: Block | None
+
+
+class Carried(NamedTuple):
+    """A number that changes from trip to trip."""
+
+    name: str
+    first: Dim
+    following: Dim
+    last_name: str
+    """It has this one after the loop."""
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(Barrier):
+    """Runs the body while `going` is 1 and `trip` is below the limit.
+
+    Its first operands are the states before the first trip. The body gives the next ones, and then what is stacked.
+    """
+
+    body: Block
+    states: tuple[Value, ...]
+    limit: Dim
+    trip: Carried
+    going: Carried
+    sizes: tuple[Carried, ...]

@@ -1,0 +1,200 @@
+"""Types each node anew while guards are recorded, and decides what runs it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncc.interpreter import fold
+from nncc.ir import guards, ops
+from nncc.ir.builder import Builder, Operand
+from nncc.ir.dims import UNKNOWN, Dim, equal, is_exact, is_static, named
+from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.names import Names
+from nncc.ir.op import Op
+from nncc.ir.rebuild import moved, retyped
+from nncc.ir.types import INT64, TensorType, kind_of
+from nncc.native.target import Target
+from nncc.native.tracing import control
+from nncc.native.tracing.decompose import decompose
+from nncc.native.tracing.draft import Draft, NoKernelError
+from nncc.native.tracing.primitives import Barrier, Block, OnHost, Reveal
+from nncc.native.tracing.support import extent_operands, has_kernel
+
+
+@dataclass
+class Context:
+    """What all the blocks of one model share."""
+
+    target: Target
+    early: Collection[str]
+    """The names of the sizes that are known when a call begins."""
+    on_host: Collection[str]
+    """The results of the nodes that must not guess."""
+
+    def __post_init__(self) -> None:
+        self.names = set(self.early)
+        self._unused = Names(self.early)
+
+    def new_name(self, stem: str = "size") -> str:
+        name = self._unused.numbered(stem)
+        self.names.add(name)
+        return name
+
+
+class Tracer(Draft):
+    """Makes one block."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(fold)
+        self.context = context
+        self.target = context.target
+        self._guards: dict[guards.Guard, set[str]] = {}
+
+    def inner(self) -> Tracer:
+        tracer = Tracer(self.context)
+        tracer.origin = self.origin
+        return tracer
+
+    def inline(self, graph: Graph, operands: Sequence[Value]) -> list[Value]:
+        values = dict(zip(graph.inputs, operands, strict=True))
+        for node in graph.nodes:
+            with self.layer(node.place), guards.apart() as left:
+                results = self._traced(node, tuple(map(values.get, node.inputs, node.inputs)))
+            self.keep(left, node.outputs[0].name)
+            values.update(zip(node.outputs, results, strict=True))
+        return [values.get(value, value) for value in graph.outputs]
+
+    def keep(self, left: Collection[guards.Guard], owner: str) -> None:
+        for guard in left:
+            assert guard is not guards.UNCHECKED
+            self._guards.setdefault(guard, set()).add(owner)
+
+    def block(self, results: Sequence[Value]) -> Block:
+        """Without the nodes that only computed sizes, which are formulas by now."""
+        needed = set(results)
+        nodes = []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs) or (isinstance(node.op, Barrier) and node.op.has_effects):
+                nodes.append(node)
+                needed.update(node.inputs)
+        return Block(nodes[::-1], list(results), self._guards)
+
+    def emit(self, op: Op, operands: Sequence[Value], type: TensorType) -> Value:
+        result = Value(self.fresh_name(), type)
+        self.append(Node(op, tuple(operands), (result,), self.origin))
+        return result
+
+    def apply_many(self, op: Op, *operands: Operand) -> tuple[Value, ...]:
+        values = self._as_values(op, operands)
+        with guards.apart() as left:
+            node = self.make_node(op, values, self.origin)
+        return tuple(self._placed(node, left))
+
+    def single(self, value: Value) -> Dim:
+        """The element of a condition or a count. It is no size, unless it was one already."""
+        if value.shape is None:
+            raise NoKernelError
+        for size in value.shape:
+            guards.require(equal(size, 1), lambda: "a condition or a trip count must be a single value")
+        (entry,) = self._entries(self.reshaped(value, ()) if not value.tensor.is_small else value, guesser=None)
+        return entry
+
+    def _traced(self, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if all(value.data is not None for value in node.outputs):
+            return _constants(node)
+        if isinstance(node.op, ops.Identity):
+            return operands
+        if isinstance(node.op, ops.Control):
+            with contextlib.suppress(NoKernelError):
+                return control.trace(self, node, operands)
+        elif node.outputs[0].name not in self.context.on_host:
+            return self._placed(*self._typed(node, operands))
+        with guards.unrecorded():
+            return self._hosted(retyped(Builder(fold), node, operands))
+
+    def _typed(self, node: Node, operands: tuple[Value, ...]) -> tuple[Node, Collection[guards.Guard]]:
+        if operands != node.inputs and _is_settled(node):
+            return moved(self, node, operands), ()
+        loaded = list(operands)
+        for index in extent_operands(node):
+            loaded[index] = self._with_contents(operands[index], node.outputs[0].name)
+        with guards.apart() as left:
+            return retyped(self, node, loaded), left
+
+    def _with_contents(self, value: Value, guesser: str) -> Value:
+        if not value.tensor.is_small or kind_of(value.dtype) != "i" or _exact_entries(value) is not None:
+            return value
+        return self.numbers(self._entries(value, guesser), value.tensor.sizes, value.dtype)
+
+    def _entries(self, value: Value, guesser: str | None) -> list[Dim]:
+        """Those that only the data reveals get names, and are read at run time."""
+        count = value.tensor.nbytes // value.dtype.itemsize
+        entries = list(map(_as_size, value.tensor.contents or [UNKNOWN] * count))
+        unknown = [index for index, entry in enumerate(entries) if not is_exact(entry)]
+        names = {index: self.context.new_name() for index in unknown}
+        if names:
+            listed = self.reshaped(self.cast(value, INT64), [count])
+            self.append(Node(Reveal(names, guesser), (listed,), (), self.origin))
+        return [named(names[index]) if index in names else entry for index, entry in enumerate(entries)]
+
+    def _placed(self, node: Node, left: Collection[guards.Guard]) -> Sequence[Value]:
+        """Adds a node in the form in which it runs, given the guards that its typing has left."""
+        guards.leave(guard for guard in left if guard is not guards.UNCHECKED)
+        if guards.UNCHECKED in left:
+            return self._hosted(node)
+        if all(value.data is not None for value in node.outputs):
+            return _constants(node)
+        result = node.outputs[0]
+        if (entries := _exact_entries(result)) is not None:
+            return [self.numbers(entries, result.tensor.sizes, result.dtype)]
+        if has_kernel(node):
+            if is_static(result.shape) and 0 in result.shape:
+                return [self.constant(np.empty(result.shape, result.dtype))]
+            with contextlib.suppress(NoKernelError):
+                return [self._decomposed(node)]
+        return self._hosted(node)
+
+    def _decomposed(self, node: Node) -> Value:
+        result = decompose(self, node)
+        if result is None:
+            self.append(node)
+            return node.output
+        if node.output.tensor.contents and result.data is None and result not in node.inputs:
+            result.type = node.output.type  # what is known of some of its elements
+        return result
+
+    def _hosted(self, node: Node) -> Sequence[Value]:
+        count = len(self.context.names)
+        for value in node.outputs:
+            if value.shape is not None and not is_exact(*value.shape):
+                sizes = [size if is_exact(size) else named(self.context.new_name()) for size in value.shape]
+                value.type = value.tensor.with_shape(sizes)
+        op = OnHost(node.op, reveals=len(self.context.names) > count)
+        self.append(Node(op, node.inputs, node.outputs, node.place))
+        return node.outputs
+
+
+def _constants(node: Node) -> list[Value]:
+    return [Value(value.name, value.type, data=value.data) for value in node.outputs]
+
+
+def _is_settled(node: Node) -> bool:
+    """Whether typing it anew could neither tell more nor leave a guard."""
+    unknown = [value for value in node.inputs + node.outputs if value.data is None]
+    has_sizes = all(value.data is not None for value in node.inputs[1:]) or not node.op.size_operands
+    return has_sizes and all(is_static(value.shape) and value.tensor.contents is None for value in unknown)
+
+
+def _exact_entries(value: Value) -> list[Dim] | None:
+    contents = value.type.contents if isinstance(value.type, TensorType) else None
+    if contents is None or kind_of(value.dtype) == "f" or not is_exact(*contents):
+        return None
+    return list(map(_as_size, contents))
+
+
+def _as_size(entry: Dim) -> Dim:
+    return int(entry) if isinstance(entry, bool) else entry

@@ -1,0 +1,109 @@
+"""Convolutions and pools: which kernel runs each, and what that needs around its input."""
+
+import functools
+import math
+from dataclasses import replace
+
+from nncc.ir import compose, ops
+from nncc.ir.dims import Dim, all_of, at_least, at_most
+from nncc.ir.graph import Node, Value
+from nncc.ir.guards import typical
+from nncc.ir.ops import Binary, PadMode, Pooling, Reduction
+from nncc.ir.padding import FreePads, Padding, Window
+from nncc.ir.types import FLOAT32, lowest_finite
+from nncc.native.phases import transposed_margins
+from nncc.native.tracing.draft import Draft, NoKernelError, insist, shape_of
+from nncc.native.tracing.indexing import positions
+from nncc.native.tracing.movement import with_borders
+from nncc.native.tracing.primitives import Slide, Winograd
+from nncc.native.tracing.support import is_global
+from nncc.native.tracing.winograd_choice import choose_schemes
+
+
+def convolution(b: Draft, op: ops.Conv, node: Node) -> Value:
+    """Only the plain matrix product has no borders of its own. The layer before mostly writes straight into them."""
+    x, weights, *bias = node.inputs
+    result = node.output.tensor
+    pads = _pads(op.window, x)
+    if weights.data is not None:
+        if op.groups > 1 and weights.data.shape[:2] == (op.groups, 1):
+            return b.emit(Slide("weigh", op.window), node.inputs, result)
+        shape = [max(typical(size), 1) for size in shape_of(node.output)]
+        if schemes := choose_schemes(b.target, op, weights.data, shape):
+            return b.emit(Winograd(op.window, schemes), node.inputs, result)
+    unpadded = replace(op.window, padding=Padding.VALID, pads=((0, 0),) * op.window.rank)
+    return b.emit(op.with_window(unpadded), [with_borders(b, x, PadMode.CONSTANT, pads), weights, *bias], result)
+
+
+def transposed_convolution(b: Draft, op: ops.ConvTranspose, node: Node) -> Value:
+    x, *parameters = node.inputs
+    _pads(op.window, x)
+    margins, cropping = transposed_margins(op.window, op.output_padding or (0,) * op.window.rank)
+    padded = with_borders(b, x, PadMode.CONSTANT, margins)
+    return b.emit(op.with_window(cropping), [padded, *parameters], node.output.tensor)
+
+
+def pool(b: Draft, op: ops.Pool, node: Node) -> Value:
+    (x,) = node.inputs
+    window = op.window
+    is_max = op.kind is Pooling.MAX
+    if is_global(op, node):
+        return compose.reduce(b, Reduction.MAX if is_max else Reduction.MEAN, x, range(2, window.rank + 2))
+    geometry = zip(range(window.rank), shape_of(x)[2:], shape_of(node.output)[2:], _pads(window, x), strict=True)
+    axes = [_PoolAxis(op, *numbers) for numbers in geometry]
+    totals = b.emit(Slide("max" if is_max else "add", window), [x], node.output.tensor)
+    if is_max and all(axis.always_has_cells for axis in axes):
+        return totals
+    counts = functools.reduce(b.mul, (axis.counts(b) for axis in axes))
+    if not is_max:
+        return b.mul(totals, b.div(1, b.apply(Binary.MAX, counts, 1)))
+    # A window of nothing but padding gives the lowest finite number.
+    floors = compose.where(b, compose.less(b, 0, counts), -math.inf, lowest_finite(FLOAT32))
+    return b.apply(Binary.MAX, totals, floors)
+
+
+def _pads(window: Window, x: Value) -> FreePads:
+    """Also makes sure that there is an input to pad."""
+    for size in shape_of(x)[1:]:
+        insist(at_least(size, 1))
+    if window.pads is None:
+        raise NoKernelError
+    return window.pads
+
+
+class _PoolAxis:
+    def __init__(self, op: ops.Pool, axis: int, inputs: Dim, outputs: Dim, pads: tuple[Dim, Dim]) -> None:
+        window = op.window
+        self._taps = window.kernel[axis]
+        self._stride = window.strides[axis]
+        self._dilation = window.dilations[axis]
+        self._span = window.spans[axis]
+        self._shape = (outputs,) + (1,) * (window.rank - axis - 1)
+        self._last_start = (outputs - 1) * self._stride
+        before, after = pads
+        # The cells that count, in the padded input.
+        self._first, self._end = before, before + inputs
+        if op.kind is Pooling.AVERAGE_PADDED:
+            self._first, self._end = 0, before + inputs + after
+
+    @property
+    def always_has_cells(self) -> bool:
+        meet = all_of(at_most(self._first, self._span - 1), at_most(self._last_start, self._end - 1))
+        return self._is_always_full or (self._dilation == 1 and meet is True)
+
+    @property
+    def _is_always_full(self) -> bool:
+        return self._first == 0 and at_most(self._last_start + self._span, self._end) is True
+
+    def counts(self, b: Draft) -> Value:
+        """For each output, how many of its window's taps count."""
+        if self._is_always_full:
+            return b.constant(self._taps, FLOAT32)
+        starts = b.mul(positions(b, self._shape[0]), self._stride)
+
+        def taps_before(edge: Dim) -> Value:
+            distance = b.sub(b.size(edge + self._dilation - 1), starts)
+            return compose.clip(b, b.div(distance, self._dilation), 0, self._taps)
+
+        counts = b.sub(taps_before(self._end), taps_before(self._first))
+        return b.reshaped(b.cast(counts, FLOAT32), self._shape)
