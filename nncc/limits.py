@@ -50,7 +50,8 @@ UNPACKED_BYTES = Limit("NNCC_MAX_UNPACKED_BYTES", 16 << 30, "bytes")
 """All that one compressed or sparse file unpacks to."""
 
 FOLDED_BYTES = Limit("NNCC_MAX_FOLDED_BYTES", 16 << 20, "bytes")
-"""How much larger than its operands a folded constant may be. A node over this limit is left to run time."""
+"""How much larger than its operands a folded constant may be. All of them together may have four times this,
+beside what is made of the weights. The rest is left to run time."""
 
 CACHE_BYTES = Limit("NNCC_CACHE_BYTES", 4 << 30, "bytes")
 """All the files of the cache. What was used longest ago makes room, and 0 turns the cache off."""

@@ -10,12 +10,13 @@ from typing import Any
 from nncc.errors import InputError, ModelError, located
 from nncc.files import FilePath, as_path, read_bytes, read_text
 from nncc.frontends.recognition import recognize
-from nncc.interpreter import fold
+from nncc.interpreter import bounded_folding, fold
 from nncc.ir.graph import Graph
 from nncc.ir.input_shapes import InputShapes
 from nncc.passes import infer_shapes
 
 
+@bounded_folding()
 def load_model(source: object, weights: FilePath | None, input_shapes: InputShapes | None) -> Graph:
     if not isinstance(source, str | os.PathLike):
         _refuse_weights(weights, "this model")

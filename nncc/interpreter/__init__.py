@@ -14,7 +14,8 @@ from nncc.interpreter import (  # noqa: F401
     shaping,
     windowed,
 )
-from nncc.interpreter.evaluation import evaluate, fold, interpret
+from nncc.interpreter.evaluation import evaluate, interpret
+from nncc.interpreter.folding import bounded_folding, fold
 from nncc.interpreter.rules import Datum
 
-__all__ = ["Datum", "evaluate", "fold", "interpret"]
+__all__ = ["Datum", "bounded_folding", "evaluate", "fold", "interpret"]

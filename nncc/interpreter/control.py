@@ -1,13 +1,13 @@
 """Rules for control flow."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nncc.errors import ShapeError
-from nncc.interpreter.evaluation import fold, interpret
+from nncc.interpreter.evaluation import interpret
+from nncc.interpreter.folding import fold
 from nncc.interpreter.rules import Datum, computes, single
 from nncc.ir.dims import describe
 from nncc.ir.graph import subgraphs
@@ -22,19 +22,14 @@ def branch(op: If, condition: Array, *captured: Datum) -> tuple[Datum, ...]:
 
 
 @computes(Loop)
-def loop(op: Loop, *operands: Datum) -> tuple[Datum, ...]:
-    return repeat(op, partial(interpret, op.body), *operands)
-
-
-def repeat(op: Loop, body: Callable[[Sequence[Datum]], list[Any]], *operands: Any) -> tuple[Datum, ...]:
-    """A loop's results, with any way of running its body."""
+def loop(op: Loop, *operands: Any) -> tuple[Datum, ...]:
     trips, condition, *values = operands
     carried, captured = values[: op.carried], values[op.carried :]
     history = []
     for trip in range(single(trips, "the trip count")):
         if not single(condition, "the condition"):
             break
-        condition, *results = body([np.array(trip, trips.dtype), np.array(True), *carried, *captured])
+        condition, *results = interpret(op.body, [np.array(trip, trips.dtype), np.array(True), *carried, *captured])
         carried = results[: op.carried]
         history.append(results[op.carried :])
     if not history:

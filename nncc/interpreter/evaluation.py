@@ -1,14 +1,12 @@
-"""Running one op, a whole graph, or a node whose operands are constants."""
+"""Running one op, or a whole graph."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nncc import limits
 from nncc.errors import located
 from nncc.interpreter.rules import RULES, Datum, operand_types
-from nncc.ir.dims import is_static
 from nncc.ir.graph import Graph, Value
 from nncc.ir.op import Op, resolve
 from nncc.ir.types import Array, TensorType, Type
@@ -44,24 +42,6 @@ def interpret(graph: Graph, operands: Sequence[Datum]) -> list[Any]:
             if last_readers[value] is node and value not in kept:
                 live.pop(value, None)
     return list(map(read, graph.outputs))
-
-
-def fold(op: Op, operands: Sequence[Array], types: Sequence[Type]) -> list[Array] | None:
-    """The builder's `Fold`. It leaves to run time what is no constant tensor, or far larger than its operands."""
-    tensors = [type for type in types if isinstance(type, TensorType)]
-    if not op.folds or len(tensors) < len(types):
-        return None
-    made = sum(type.nbytes for type in tensors if is_static(type.shape))
-    given = sum(array.nbytes for array in operands)
-    if not limits.FOLDED_BYTES.allows(made - given):
-        return None
-    return [_read_only(result) for result in evaluate(op, operands)]
-
-
-def _read_only(array: Array) -> Array:
-    view = np.asarray(array, order="C").view()  # a view, so that an operand that is passed through stays writeable
-    view.flags.writeable = False
-    return view
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:

@@ -18,10 +18,14 @@ from nncc.ir.op import Op
 from nncc.ir.ops import Binary, Cast, Compare, Identity, Select
 from nncc.ir.types import INT64, Array, DType, TensorType, Type, exact_array
 
-__all__ = ["Builder", "Fold", "Operand"]
+__all__ = ["Builder", "Fold", "Operand", "UnknownRankError"]
 
 Operand: TypeAlias = Value | Array | float | Sequence[int]
 """A number takes the element type of the values beside it in an elementwise op. Lists of ints are int64."""
+
+
+class UnknownRankError(ShapeError):
+    """A layer cannot be put together without the rank of a value."""
 
 
 class Builder:
@@ -100,7 +104,7 @@ class Builder:
 
     def rank(self, x: Value) -> int:
         if x.tensor.rank is None:
-            raise ShapeError(f"the number of axes of {quoted(x.name)} must be known; give it with --input-shape")
+            raise UnknownRankError(f"the number of axes of {quoted(x.name)} must be known; give it with --input-shape")
         return x.tensor.rank
 
     def sizes(self, x: Value, axes: slice = slice(None)) -> tuple[int, ...]:

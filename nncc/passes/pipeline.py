@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from nncc.errors import InputError, located, quoted, suggestion
+from nncc.interpreter import bounded_folding
 from nncc.ir.graph import Graph
 from nncc.passes import identities, pads, transposes, weights
 from nncc.passes.constants import fold_constants
@@ -36,6 +37,7 @@ def pipeline(*, for_export: bool = False) -> dict[str, Callable[[Graph], Graph]]
     }
 
 
+@bounded_folding()
 def optimize(graph: Graph, until: str | None = None, *, for_export: bool = False) -> Graph:
     """Runs all passes, or stops after the one named."""
     passes = pipeline(for_export=for_export)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nncc.errors import InputError, ShapeError, located
-from nncc.interpreter import fold
+from nncc.interpreter import bounded_folding, fold
 from nncc.ir import guards
 from nncc.ir.builder import Builder
 from nncc.ir.dims import UNKNOWN, Dim, exactly, named
@@ -26,6 +26,7 @@ def infer_shapes(graph: Graph, input_shapes: InputShapes | None = None) -> Graph
         return retype(graph, list(types.values()))
 
 
+@bounded_folding()
 def retype(graph: Graph, input_types: Sequence[Type]) -> Graph:
     return rebuild(Builder(fold), graph, inputs=input_types)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nncc.interpreter import fold
+from nncc.interpreter import bounded_folding, fold
 from nncc.ir import compose
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Node, Value, subgraphs
@@ -15,6 +15,7 @@ MOST_UNROLLED_NODES = 100_000
 """In the whole model, whatever lies in what."""
 
 
+@bounded_folding()
 def unroll_loops(graph: Graph) -> Graph:
     """It takes several rounds where a trip decides the length of an inner loop. What would not fit stays a loop."""
     room = MOST_UNROLLED_NODES

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 
 import nncc
-from nncc.passes import infer_shapes
+from nncc.passes import infer_shapes, optimize
 from nncc.passes.constants import fold_constants
-from tests.support.graphs import check_pass
+from tests.support.graphs import check_pass, operations
+from tests.support.models import onnx_model
 
 RESHAPED = "%s = shape %x start=1\n%t = concat %[-1], %s axis=0\n%y = reshape %x, %t\nreturn %y"
 
@@ -64,3 +66,26 @@ def test_a_node_stays_whole_if_only_some_results_are_known():
     check_pass(
         fold_constants, f"{before}\nreturn %a, %b", f"%a, %b = if %yes, %x then={folded} otherwise={folded}", pins=True
     )
+
+
+def folded_bytes(graph):
+    return sum(value.data.nbytes for value in graph.values() if value.data is not None)
+
+
+def test_folding_is_bounded_in_total_and_the_rest_is_computed_at_run_time(monkeypatch):
+    monkeypatch.setenv("NNCC_MAX_FOLDED_BYTES", "100000")
+    nodes = "\n".join(f"c{number + 1} = Add(c{number}, one)" for number in range(100))
+    text = f"g (float[1] x) => (float[?] y) {{ c0 = Expand(one, size)\n {nodes}\n y = Mul(c100, x) }}"
+    graph = nncc.load(onnx_model(text, one=np.ones(1, np.float32), size=np.array([25_000])))
+    assert 300_000 < folded_bytes(graph) < 500_000
+    assert len(optimize(graph).nodes) > 90
+    assert nncc.compile(graph).run({"x": [2]})["y"].mean() == 202
+
+
+def test_real_weights_earn_the_room_for_their_own_conversion(monkeypatch):
+    monkeypatch.setenv("NNCC_MAX_FOLDED_BYTES", "100000")
+    weights = {f"w{number}": np.full(25_000, number, np.int8) for number in range(20)}
+    nodes = "\n".join(f"d{name} = DequantizeLinear({name}, scale, zero)" for name in weights)
+    text = f"g (float[1] x) => (float[?] y) {{ {nodes}\n y = Sum(x, {', '.join(f'd{name}' for name in weights)}) }}"
+    graph = nncc.load(onnx_model(text, scale=np.array(0.5, np.float32), zero=np.array(3, np.int8), **weights))
+    assert set(operations(optimize(graph))) == {"add"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +14,7 @@ from nncc.errors import ModelError, UnsupportedError, quoted, suggestion
 from nncc.frontends.onnx.library import Library, Opsets, opsets_of, origin_of
 from nncc.frontends.onnx.operators import Subgraph, importer_for
 from nncc.frontends.onnx.ordering import in_running_order
+from nncc.frontends.onnx.ranks import for_any_rank
 from nncc.frontends.onnx.tensors import text, type_of
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
@@ -80,7 +82,10 @@ class Scope:
         opset = self.opsets.get("", 0)
         if importer := importer_for(text(node.op_type), opset):
             attributes = {text(attribute.name): self._decoded(attribute) for attribute in node.attribute}
-            return importer.run(self.builder, inputs, attributes, len(node.output))
+            layer = functools.partial(importer.run, attributes=attributes, outputs=len(node.output))
+            # A subgraph reads this scope's values, so it cannot move into a branch. Its own nodes see to their ranks.
+            has_subgraphs = any(isinstance(attribute, Subgraph) for attribute in attributes.values())
+            return layer(self.builder, inputs) if has_subgraphs else for_any_rank(self.builder, layer, inputs)
         self.builder.pinned = True  # the definition may be written for these sizes
         function, defaults = self.library.standard_function(node, opset, inputs)
         return self._expand(function, defaults, node, inputs)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from nncc.interpreter import bounded_folding
 from nncc.ir import guards, ops
 from nncc.ir.dims import LONGEST_AXIS, UNKNOWN, Dim, Symbol, equal, exactly, named
 from nncc.ir.graph import Graph, Value
@@ -43,6 +44,7 @@ class Trace(NamedTuple):
     block: Block
 
 
+@bounded_folding(widens_weights=False)
 def trace(graph: Graph, operands: Sequence[Any] | None, target: Target, on_host: Collection[str] = ()) -> Trace:
     """Without `operands`, the inputs' sizes must be fixed, and nothing depends on their elements."""
     graph = pruned(graph)

@@ -1,8 +1,8 @@
 """If, Loop and Scan, and the sequences and optionals that they pass around."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from nncc.errors import ModelError, ShapeError, UnsupportedError
 from nncc.frontends.onnx.operators.registry import Ints, Subgraph, imports
@@ -15,13 +15,24 @@ from nncc.ir.ops.control import failing, without_identities
 from nncc.ir.scan import Body
 from nncc.ir.types import BOOL, INT64, OptionalType, SequenceType, TensorType
 
+Way: TypeAlias = Callable[[Body], Sequence[Value]]
+
 
 @imports("If")
 def branch(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Value]:
     if condition.data is not None and condition.data.size == 1:
         b.pinned = True
         return (then_branch if condition.data.item() else else_branch).build(b, [])
-    built = [_branch(b, subgraph) for subgraph in (then_branch, else_branch)]
+    reserved = [*then_branch.names, *else_branch.names]
+    return either_way(
+        b, condition, lambda body: then_branch.build(body, []), lambda body: else_branch.build(body, []), reserved
+    )
+
+
+def either_way(
+    b: Builder, condition: Value, then: Way, otherwise: Way, reserved: Sequence[str] = ()
+) -> Sequence[Value]:
+    built = [_branch(b, way, reserved) for way in (then, otherwise)]
     sound = next((results for _, results in built if not isinstance(results, ShapeError)), built[0][1])
     if isinstance(sound, ShapeError):
         raise sound
@@ -36,11 +47,11 @@ def branch(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: 
     return b.apply_many(ops.If(*graphs), condition, *operands)
 
 
-def _branch(b: Builder, subgraph: Subgraph) -> tuple[Body, Sequence[Value] | ShapeError]:
+def _branch(b: Builder, way: Way, reserved: Sequence[str]) -> tuple[Body, Sequence[Value] | ShapeError]:
     """An ill-typed branch is a fault only if it is taken."""
-    body = Body(b, subgraph.names)
+    body = Body(b, reserved)
     try:
-        return body, subgraph.build(body, [])
+        return body, way(body)
     except ShapeError as error:
         return Body(b), error
 

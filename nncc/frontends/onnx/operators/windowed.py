@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nncc.errors import ModelError, ShapeError
+from nncc.frontends.onnx.operators.correlation import correlation
 from nncc.frontends.onnx.operators.registry import Attributes, Ints, choose, imports
-from nncc.frontends.shapes import broadcast_like, reshaped_like
+from nncc.frontends.shapes import broadcast_like, ranked_shape, reshaped_like
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.dims import describe, is_static
@@ -80,6 +81,10 @@ def _stored_kernel(weights: Value) -> Ints:
 
 @imports("Conv")
 def conv(b: Builder, x: Value, weights: Value, bias: Value | None = None, *, attributes: ConvAttributes) -> Value:
+    if not attributes.kernel_shape and not is_static(kernel := ranked_shape(b, weights)[2:]):
+        window = replace(attributes, kernel_shape=(1,) * len(kernel)).window(weights)
+        y = correlation(b, x, weights, window, attributes.group)
+        return b.add(y, compose.along(b, bias, 1, window.rank + 2)) if bias else y
     op = ops.Conv(attributes.window(weights), attributes.group)
     return b.apply(op, x, weights, *filter(None, [bias]))
 
