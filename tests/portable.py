@@ -37,6 +37,18 @@ MODELS = {
         %f = floor %g
         %y = erf %m
         return %y, %f""",
+    "loop": """
+        %x = input : f32[n,5]
+        %yes = constant [true] : bool[]
+        %s = loop %(6), %yes, %x body={
+          %trip = input : i64[]
+          %going = input : bool[]
+          %state = input : f32[n,5]
+          %next = tanh %state
+          return %going, %next
+        } carried=1
+        %y = arg_max %s axis=1
+        return %y""",
 }
 
 

@@ -1,6 +1,8 @@
 """Object files, linked and run from C."""
 
+import ctypes
 import platform
+import re
 import sys
 
 import numpy as np
@@ -8,6 +10,8 @@ import pytest
 
 import nncc
 from nncc.analysis.samples import sample_inputs
+from nncc.execution.memory import aligned_zeros
+from tests.native.test_control import both_ways, branch, loop
 from tests.support.graphs import ROOT, assert_close, graph_of, reference
 from tests.support.models import CLASSIFIER
 from tests.support.programs import execute, program, python
@@ -31,6 +35,63 @@ def test_a_built_model_runs_from_c(tmp_path, target):
     execute(compiler, *options, ROOT / "examples/c/main.c", *objects, "-lm", "-o", tmp_path / "main")
     raw = execute(*runner, tmp_path / "main", "raw", input=feeds["x"].tobytes())
     assert_close({"y": np.frombuffer(raw, np.float32)[None]}, reference(graph, feeds))
+
+
+def built_from_c(graph, folder):
+    """A function from arrays to the status and the outputs."""
+    code, header = nncc.build(graph, folder)
+    execute(program("cc"), "-shared", code, "-o", folder / "net.so")
+    run = ctypes.CDLL(str(folder / "net.so")).net_run
+    arena = aligned_zeros(int(re.search(r"ARENA_BYTES (\d+)", header.read_text())[1]))
+
+    def call(*inputs):
+        outputs = {value.name: np.empty(value.shape, value.dtype) for value in graph.outputs}
+        return run(*(ctypes.c_void_p(array.ctypes.data) for array in (*inputs, *outputs.values(), arena))), outputs
+
+    return call
+
+
+SUMMING = """
+    %state = input : f32[4,3]
+    %next = add %state, %state
+    %sum = reduce %next kind=sum
+    %small = less %sum, %(100.0)
+    return %small, %next"""
+GROWING = """
+    %state = input : f32[?,3]
+    %next = concat %state, %state axis=0
+    return %going, %next"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        branch("%b = exp %a", "%b = abs %a", after="%y = arg_max %r axis=1").replace("n,3", "4,3"),
+        loop(SUMMING, x="f32[4,3]", trips="%(9)"),
+        loop(GROWING, x="f32[4,3]", trips="%(2)").replace("return %y", "%z = reduce %y kind=max\nreturn %z"),
+    ],
+    ids=["a branch", "a loop that the data ends", "a loop that must be unrolled"],
+)
+def test_control_flow_is_built_in(tmp_path, text):
+    graph = graph_of(text)
+    call = built_from_c(graph, tmp_path)
+    for feeds in both_ways(4):
+        status, outputs = call(feeds["x"])
+        assert status == 0
+        assert_close(outputs, reference(graph, feeds))
+
+
+def test_a_division_by_zero_is_a_status(tmp_path):
+    call = built_from_c(graph_of("%a = input : i32[2]\n%b = input : i32[2]\n%y = div %a, %b\nreturn %y"), tmp_path)
+    assert call(np.int32([7, 8]), np.int32([2, 0]))[0] == 1
+    status, outputs = call(np.int32([7, 8]), np.int32([2, -1]))
+    assert (status, outputs["y"].tolist()) == (0, [3, -8])
+
+
+def test_a_size_from_data_is_refused_by_name(tmp_path):
+    graph = graph_of("%k = input : f32[]\n%n = cast %k to=i64\n%r = range %(0), %n, %(1)\n%y = neg %r\nreturn %y")
+    with pytest.raises(nncc.UnsupportedError, match=r'"r".*its sizes depend on the data'):
+        nncc.build(graph, tmp_path)
 
 
 def test_avx512_code_is_generated_on_any_host(tmp_path):

@@ -18,6 +18,7 @@ from nncc.native.assemble import assemble
 from nncc.native.lowering.graph import lower
 from nncc.native.plan.verifier import verify
 from tests.support.graphs import assert_close, assert_native_is_right, graph_of, reference
+from tests.support.plans import check_sizes
 from tests.support.random_graphs import graphs
 
 
@@ -184,6 +185,19 @@ def guard_pages(request, monkeypatch):
 @given(graphs())
 def test_kernels_stay_in_bounds(guard_pages, graph):
     assert_native_is_right(graph)
+
+
+def test_one_plan_stays_in_bounds_at_every_size(guard_pages):
+    text = """
+        %x = input : f32[n,3,h,w]
+        %k = constant : f32[19,3,3,3]
+        %c = conv %x, %k kernel=[3,3] strides=[2,1] padding=same
+        %p = pool %c kind=average kernel=[2,3] padding=same
+        %i = arg_max %p axis=3
+        %y = softmax %p axes=[2]
+        return %y, %i"""
+    sizes = [(1, 9, 21), (3, 1, 1), (0, 4, 4), (2, 34, 5)]
+    check_sizes(text, *({"n": n, "h": h, "w": w} for n, h, w in sizes))
 
 
 def test_winograd_stays_in_bounds(guard_pages):

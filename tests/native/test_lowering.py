@@ -4,7 +4,7 @@ import textwrap
 
 from nncc.native.plan.text import format_plan
 from nncc.native.plan.verifier import verify
-from tests.support.graphs import assert_native_is_right, graph_of
+from tests.support.graphs import ROOT, assert_native_is_right, graph_of
 from tests.support.plans import plan_of
 
 
@@ -24,6 +24,12 @@ def test_the_text_starts_with_the_callers_arrays():
         "%x = input : f32[4,16]",
         "%y = output : f32[4,16]",
     ]
+
+
+def test_free_sizes_are_formulas_under_guards_and_what_has_no_kernel_is_a_host_step():
+    lines = format_plan(plan_of("%x = input : f32[n,32]\n%r = relu %x\n%y = sin %r\nreturn %y")).splitlines()
+    assert "\n".join(lines[:11]) in (ROOT / "docs/ir.md").read_text()
+    assert lines[10] == "host host[n:32,32:1] = sin a1[n:32,32:1]"
 
 
 def test_elementwise_layers_become_one_formula_that_computes_a_shared_term_once():

@@ -7,10 +7,14 @@ import pytest
 
 import nncc
 from nncc.ir.types import DTYPES
+from nncc.native.assemble import Encoding
+from nncc.native.code import code_of
+from nncc.native.target import TARGETS
 from tests.support.graphs import graph_of
 from tests.support.plans import check_calls, feeds_at, host_steps
 
 INTEGERS = ["i8", "u8", "i16", "i32", "u32", "i64", "u64"]
+WIDE = "%d = input : f64[a]\n%u = input : u64[b]\n%i = input : i64[c]"
 
 
 def edges(name):
@@ -32,6 +36,7 @@ def check(lines, *calls, inputs):
     calls = [call if all(map(np.ndim, call.values())) else feeds_at(graph, **call) for call in calls]
     plans = check_calls(graph, calls, tolerance=0)
     assert [host_steps(plan) for plan in plans] == [[]]
+    return plans
 
 
 def pairs(first, second):
@@ -129,6 +134,13 @@ def test_scatters_and_gathers_with_repeated_and_negative_indices(update):
         types = {"rows": np.int64, "cells": np.int16}
         calls.append({name: draw(-3, 3, shape, types.get(name, np.int32)) for name, shape in shapes.items()})
     check(lines, *calls, calls[0] | {"rows": calls[0]["rows"] + 9}, inputs=inputs)
+
+
+@pytest.mark.parametrize("target", ["x86-64", "aarch64"])
+def test_no_typed_kernel_calls_a_library(target):
+    lines = ["floor %d", "round %d", "sqrt %d", "div %u, %u", "mod %i, %i", "cast %u to=f32", "cast %d to=i8"]
+    (plan,) = check(lines, {"d": edges("f64") ** 2, "u": edges("u64")[1:3] + 1, "i": np.array([3, -7])}, inputs=WIDE)
+    assert all(code_of(kernel, TARGETS[target]).contents for kernel in Encoding(plan).kernels)
 
 
 def test_an_empty_axis_cannot_be_indexed():

@@ -47,9 +47,8 @@ class GroupLowering:
             self._schedule.require_allowed(shape, dtype)
         groups = fuse(nodes, placement.readers, placement.results)
         # Both layers of a chain that may run in bands are lowered when the second one's turn comes.
-        banded = [
-            chain for chain in chains(groups, placement.readers, placement.results) if self._band_rows(chain) != 0
-        ]
+        candidates = chains(groups, placement.readers, placement.results)
+        banded = [chain for chain in candidates if self._band_rows(chain) != 0]
         chain_ending_in = {chain.depthwise: chain for chain in banded}
         postponed = {chain.pointwise for chain in banded}
         for group in groups:
@@ -174,12 +173,14 @@ class GroupLowering:
                 continue
             # Each band puts its scratch in the place of this temporary, which so never gets room.
             between = schedule.temporary(self._shape(chain.pointwise.output))
-            first = bands.Layer(self._view(pointwise.inputs[1]), self._with_bias_and_tail(chain.pointwise, between))
-            second = bands.Layer(
-                self._view(depthwise.inputs[1]), self._with_bias_and_tail(chain.depthwise, destination)
-            )
+            first = self._banded_layer(chain.pointwise, between)
+            second = self._banded_layer(chain.depthwise, destination)
             bands.lower(schedule, x, first, second, depthwise.op.window, self._pads(depthwise.op), rows)
         return destination
+
+    def _banded_layer(self, group: Group, destination: View) -> bands.Layer:
+        weights = self._view(_layer_of(group).inputs[1])
+        return bands.Layer(weights, self._with_bias_and_tail(group, destination))
 
     def _picture(self, value: Value) -> View:
         """The value with its channels innermost. If that takes a copy, all its readers share one."""

@@ -1,6 +1,6 @@
 """Steps that the interpreter does, and the handing over of values that only it can read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nncc.ir.dims import Symbol
@@ -8,7 +8,8 @@ from nncc.ir.graph import Graph, Node, Value
 from nncc.native.lowering.layers import maps
 from nncc.native.lowering.placement import Placement
 from nncc.native.lowering.schedule import Schedule
-from nncc.native.numbers import Variable, equal, product
+from nncc.native.lowering.variables import Variables
+from nncc.native.numbers import Number, Variable, equal
 from nncc.native.plan import Held, Host
 from nncc.native.tracing.primitives import OnHost
 from nncc.native.views import Buffer, Region, View
@@ -21,36 +22,46 @@ def interpret(schedule: Schedule, placement: Placement, nodes: Sequence[Node]) -
     made = dict.fromkeys(value for node in nodes for value in node.outputs)
     read = dict.fromkeys(value for node in nodes for value in node.inputs)
     inputs = tuple(value for value in read if value not in made and value.data is None)
-    names = {
-        name: value for value in reversed(made) for size in value.shape or () if (name := variables.new_name(size))
-    }
+    names = _new_names(variables, made)
     revealing = set(names.values())
     outputs = tuple(value for value in made if value in revealing or placement.is_read_outside(value, own))
 
     step = Host(Graph(inputs, tuple(map(_unwrapped, nodes)), outputs), list(map(placement.held, inputs)), [])
     schedule.append(step)
     index = len(schedule.steps)
-    sizes = schedule.learn(names)
+    schedule.learn(names)
     for value in outputs:
         buffer = Buffer(Region.HOST, 0, schedule.new_base())
         if value.shape is None:
             step.results.append((buffer, []))
             placement.put(value, buffer)
             continue
-        shape = variables.shape(value)
-        buffer.nbytes = product(shape) * value.dtype.itemsize
+        view = View.dense(buffer, variables.shape(value), dtype=value.dtype)
+        buffer.nbytes = view.size * value.dtype.itemsize
         found = []
-        for size, number in zip(value.shape, shape, strict=True):
+        for size, number in zip(value.shape, view.shape, strict=True):
             name = size.name if isinstance(size, Symbol) else None
-            if name and names.pop(name, None):
-                found.append(variables[name])
-            else:  # generated code must be able to trust the plan's size
-                found.append(Variable("found", 0, index))
-                sizes.variables.append(found[-1])
-                schedule.require(equal(found[-1].number, number))
-        view = View.dense(buffer, shape, dtype=value.dtype)
+            is_learnt_here = name and names.pop(name, None)
+            found.append(variables[name] if name and is_learnt_here else _checked(schedule, index, number))
         step.results.append((view, found))
         placement.put(value, view)
+
+
+def _new_names(variables: Variables, values: Iterable[Value]) -> dict[str, Value]:
+    """Each with the first value that has it as a size."""
+    names: dict[str, Value] = {}
+    for value in values:
+        for name in filter(None, map(variables.new_name, value.shape or ())):
+            names.setdefault(name, value)
+    return names
+
+
+def _checked(schedule: Schedule, step: int, planned: Number) -> Variable:
+    """For a size that the interpreter finds. Generated code must be able to trust the plan's."""
+    found = Variable("found", 0, step)
+    schedule.sizes_at(step).variables.append(found)
+    schedule.require(equal(found.number, planned))
+    return found
 
 
 def _unwrapped(node: Node) -> Node:

@@ -154,7 +154,7 @@ class Blocks(NamedTuple):
 def even_blocks(size: Number, longest: Number, multiple: int = 1) -> Blocks:
     """About equal blocks of at most `longest`, each a whole multiple. An empty extent has none."""
     units = ceil_div(size, multiple)
-    if longest == size:
+    if longest == size or units == 1:
         return Blocks(most(units, 1) * multiple, less(0, size))
     fewest = most(ceil_div(units, most(longest // multiple, 1)), 1)
     length = most(ceil_div(units, fewest), 1)
