@@ -8,6 +8,7 @@ import onnx
 from nncc.frontends import armnn, caffe, ffmpeg, tflite
 from nncc.frontends.onnx import OPERATORS
 from nncc.frontends.onnx.library import NEWEST_OPSET, is_defined_as_function
+from nncc.frontends.onnx.operators import DOMAINS, MICROSOFT
 from nncc.ir.text.parser import mnemonics
 
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
@@ -33,6 +34,8 @@ def page():
             listed(schema.name for schema in schemas if is_defined_as_function(schema)),
             "These are refused by name:\n",
             listed(schema.name for schema in schemas if not is_defined_as_function(schema)),
+            f"Of ONNX Runtime's domain, `{MICROSOFT}`:\n",
+            listed(DOMAINS[MICROSOFT]),
             "## TFLite\n",
             listed(kind.removeprefix("CUSTOM ") for kind in tflite.OPERATORS),
             "## FFmpeg\n",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nncc.analysis.layers import Layer
+from nncc.analysis.layers import Layer, bare
 from nncc.ir import ops
 from nncc.ir.dims import UNKNOWN, Dim, chosen, most, product
 from nncc.ir.graph import Graph, Node, Value
@@ -26,7 +26,7 @@ class Costs:
 
     def flops(self, nodes: Sequence[Node]) -> Dim:
         """Two for each multiply-add of a product, and one for each element of other arithmetic."""
-        return sum(map(self._flops, nodes))
+        return sum(self._flops(bare(node)) for node in nodes)
 
     def peak_bytes(self, graph: Graph, layers: Sequence[Layer]) -> Dim:
         """The most bytes of inputs and results that are alive at once, when the layers run in order."""

@@ -1,20 +1,22 @@
 """Reports where and how two models, or two back ends, disagree."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from nncc.analysis.noise import Noise, noise_by_layer
 from nncc.analysis.pairing import Culprit, Pairing, Run, wrong_elements
-from nncc.analysis.samples import aligned, fitted, largest_error, magnitude
+from nncc.analysis.samples import aligned, carried_over, largest_error, magnitude
 from nncc.errors import printable, quoted
 from nncc.ir import ops
 from nncc.ir.dims import ceil_div, describe
 from nncc.ir.graph import Graph, Node
 from nncc.ir.op import Op
+from nncc.ir.scales import Scale
 from nncc.ir.text.printer import attributes, format_attribute
-from nncc.ir.types import Array
+from nncc.ir.types import Array, kind_of
 
 _LEAST_WRONG_AT_BORDER = 0.02
 """As a share of an edge. A few stray elements may all miss the middle by chance, and say nothing about padding."""
@@ -47,6 +49,8 @@ class Comparison:
     """"border", "everywhere" or "scattered"."""
     attributes: tuple[str, ...] = ()
     message: str = field(default="", repr=False)
+    noise: tuple[Noise, ...] = ()
+    """If one model is quantised and the other is not: each layer with its signal-to-noise ratio, worst first."""
 
     def __str__(self) -> str:
         return self.message
@@ -56,23 +60,39 @@ def compare(first: Graph, second: Graph | None, feeds: dict[str, Array], toleran
     """Without a second graph, the native back end is held against the interpreter."""
     run = Run(first, feeds, "interpreter")
     if second is None:
-        other_run = Run(first, feeds, "native")
+        other_run = Run(first, feeds, "native", followed=run)
     else:
-        other_run = Run(second, fitted(feeds, second.inputs), "interpreter")
-    pairing = Pairing(run, other_run, tolerance, by_values=second is not None)
+        other_run = Run(second, carried_over(feeds, first, second), "interpreter", followed=run)
+    if run.knows_its_scales and other_run.knows_its_scales:
+        for each in (run, other_run):
+            each.arrays = {value: each.real(value) for value in each.arrays}
+    comparison = _verdict(run, other_run, tolerance, by_values=second is not None)
+    if run.is_quantized == other_run.is_quantized:
+        return comparison
+    noise = noise_by_layer(*sorted((run, other_run), key=lambda each: each.is_quantized))
+    lines = [f"{decibels:8.1f} dB  {printable(layer)}" for layer, decibels in noise]
+    heading = ["signal-to-noise ratio after each layer, worst first:"] if noise else []
+    return replace(comparison, noise=noise, message="\n".join([comparison.message, *heading, *lines]))
+
+
+def _verdict(run: Run, other_run: Run, tolerance: float, *, by_values: bool) -> Comparison:
+    pairing = Pairing(run, other_run, tolerance, by_values=by_values)
     compared = len(pairing.agreeing)
 
     if culprits := pairing.culprits():
-        return _described(*culprits, compared, tolerance)
+        scale = run.scales.get(culprits[0].value) or other_run.scales.get(culprits[1].value)
+        return _described(*culprits, compared, tolerance, scale)
     if len(run.outputs) != len(other_run.outputs):
         message = f"different: one model has {len(run.outputs)} outputs and the other {len(other_run.outputs)}"
         return Comparison(same=False, compared=compared, largest_error=np.inf, message=message)
     largest = pairing.largest_output_error()
     message = f"same: {compared} tensors agree; the outputs differ by at most {largest:.3g}"
+    if other_run.ties:
+        message += f", but for {other_run.ties} ties that rounded the other way, by one step"
     return Comparison(same=True, compared=compared, largest_error=largest, message=message)
 
 
-def _described(culprit: Culprit, other: Culprit, compared: int, tolerance: float) -> Comparison:
+def _described(culprit: Culprit, other: Culprit, compared: int, tolerance: float, scale: Scale | None) -> Comparison:
     headline = f"different: first at {_title(culprit)}"
     if _title(other) != _title(culprit):
         headline += f", against {_title(other)}"
@@ -84,7 +104,8 @@ def _described(culprit: Culprit, other: Culprit, compared: int, tolerance: float
     else:
         wrong = wrong_elements(culprit.array, other.array, tolerance)
         where = _where(wrong)
-        extent = f"error up to {error:.3g} in values up to {magnitude(culprit.array):.3g}"
+        in_steps = f" ({error / scale.step:.3g} steps)" if scale and kind_of(culprit.array.dtype) == "f" else ""
+        extent = f"error up to {error:.3g}{in_steps} in values up to {magnitude(culprit.array):.3g}"
         extent += f", {_PLACES[where]} ({wrong.sum()} of {wrong.size})"
 
     changes: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """Gathers a graph's nodes into the layers of the source model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nncc.ir import ops
 from nncc.ir.graph import Graph, Node, Origin, Value
@@ -9,6 +9,7 @@ from nncc.ir.padding import Window
 
 _WEIGHTY = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.MatMul, ops.Pad, ops.Resize, ops.Loop, ops.If)
 """The ops that can be a layer's main work. Of two in one layer, the one listed first is."""
+_AROUND_THE_WORK = (ops.Transpose, ops.Quantize, ops.Dequantize)
 
 
 @dataclass(eq=False)
@@ -23,16 +24,30 @@ class Layer:
     @property
     def main(self) -> Node:
         """The node that does the layer's work, among the transposes and activations around it."""
+        nodes = [bare(node) for node in self.nodes]
         for kind in _WEIGHTY:
-            for node in self.nodes:
+            for node in nodes:
                 if isinstance(node.op, kind):
                     return node
-        others = (node for node in self.nodes if not isinstance(node.op, ops.Transpose))
+        others = (bare(node) for node in self.nodes if not isinstance(node.op, _AROUND_THE_WORK))
         return next(others, self.nodes[0])
 
     @property
     def window(self) -> Window | None:
         return getattr(self.main.op, "window", None)
+
+
+def bare(node: Node) -> Node:
+    """What a quantised node does to its tensors, without their scales."""
+    match op := node.op:
+        case ops.Quantized():
+            tensors = [source.tensor for source in op.sources(node.inputs)]
+            return replace(node, op=op.op, inputs=(*tensors, *filter(None, [op.bias(node.inputs)])))
+        case ops.IntegerProduct():
+            return replace(node, op=op.op, inputs=node.inputs[::2])
+        case ops.Quantizing():
+            return replace(node, op=ops.Cast(node.outputs[0].dtype), inputs=node.inputs[:1])
+    return node
 
 
 def layers_of(graph: Graph) -> list[Layer]:
@@ -61,7 +76,8 @@ def layers_of(graph: Graph) -> list[Layer]:
 def _gives_fixed_values(node: Node, fixed: set[Value]) -> bool:
     if isinstance(node.op, ops.Placeholder) or fixed.issuperset(node.outputs):
         return True
-    return bool(node.inputs) and node.op.folds and fixed.issuperset(node.inputs)
+    is_pure = node.op.folds or isinstance(node.op, ops.Dequantize)
+    return bool(node.inputs) and is_pure and fixed.issuperset(node.inputs)
 
 
 def _made_in(layer: Layer) -> Iterator[Value]:
@@ -76,10 +92,18 @@ def _read_from_outside(layer: Layer) -> list[Value]:
 
 
 def _parameters(layer: Layer, constants: list[Value]) -> list[Value]:
-    """Scalars, and lists of sizes or axes, are settings and not parameters."""
+    """Scalars, and lists of sizes, axes or scales, are settings and not parameters."""
     settings: set[Value] = set()
     for node in layer.nodes:
         for index, value in enumerate(node.inputs):
-            if index in node.op.size_operands:
+            if index in node.op.size_operands or value not in bare(node).inputs:
                 settings.add(value)
-    return [value for value in constants if value not in settings and value.shape != ()]
+    return [_as_stored(value) for value in constants if value not in settings and value.shape != ()]
+
+
+def _as_stored(parameter: Value) -> Value:
+    """The integers behind weights that are dequantised, and perhaps moved after that."""
+    node = parameter.producer
+    while node and isinstance(node.op, ops.Transpose | ops.Reshaping):
+        node = node.inputs[0].producer
+    return node.inputs[0] if node and isinstance(node.op, ops.Dequantize) else parameter

@@ -4,13 +4,17 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from nncc.analysis import ties
 from nncc.analysis.layers import Layer, layers_of
 from nncc.analysis.samples import aligned, errors, largest_error, magnitude
 from nncc.ir.graph import Graph, Value
-from nncc.ir.types import Array, Type
+from nncc.ir.scales import scales_of
+from nncc.ir.types import Array, Type, is_byte, kind_of
+from nncc.passes.quantized import is_quantized
 from nncc.passes.shape_inference import retype
 from nncc.runtime import Model
 
@@ -27,19 +31,42 @@ _MOST_CANDIDATES = 12
 class Run:
     """A model's layers, with all their results."""
 
-    def __init__(self, graph: Graph, feeds: Mapping[str, Array], backend: str) -> None:
-        outputs = Model(graph, backend).run(feeds)
-        graph = retype(graph, [_fed_type(value, feeds) for value in graph.inputs])
+    def __init__(self, graph: Graph, feeds: Mapping[str, Array], backend: str, followed: "Run | None" = None) -> None:
+        """Where a quantised model's ties could round as those of `followed` did, they do."""
+        original = graph
+        graph = retype(ties.with_visible_roundings(graph), [_fed_type(value, feeds) for value in graph.inputs])
         self.outputs = graph.outputs
-        self.layers = {value: layer for layer in layers_of(graph) for value in layer.results}
-
-        # Rewrites would remove inner tensors. The outputs still come from the optimised model, which is what users run.
+        self.layers = {value: layer for layer in layers_of(graph) for value in _results_of(layer)}
+        self.scales = scales_of(graph)
+        self.is_quantized = is_quantized(graph)
+        self.roundings: dict[str, ties.Rounding] = {}
         exposed = replace(graph, outputs=tuple(self.layers) or graph.outputs)
-        results = Model(exposed, backend, optimize=False).run(feeds) | outputs
+        if any(map(ties.rounds, graph.nodes)):
+            self.roundings = ties.walk(graph, feeds, followed.roundings.values() if followed else ()).roundings
+        fed = self._results(graph if self.roundings else original, feeds, backend, optimize=True)
+        # Rewrites would remove inner tensors. The outputs still come from the optimised model, which is what users run.
+        results = self._results(exposed, feeds, backend, optimize=False) | fed
+        self.ties = 0
+        for name, rounding in self.roundings.items():
+            if rounding.admits(results[name]):
+                self.ties += int((results[name] != rounding.integers).sum())
+                results[name] = rounding.integers
         self.arrays: dict[Value, Array] = {}
         for value in (*self.layers, *graph.outputs):
             if isinstance(results[value.name], np.ndarray):
                 self.arrays[value] = results[value.name]
+
+    def _results(self, graph: Graph, feeds: Mapping[str, Array], backend: str, *, optimize: bool) -> dict[str, Any]:
+        cut, given = ties.cut_at_roundings(graph, self.roundings) if self.roundings else (graph, {})
+        return Model(cut, backend, optimize=optimize).run({**feeds, **given})
+
+    def real(self, value: Value) -> Array:
+        array = self.arrays[value]
+        return self.scales[value].real(array) if value in self.scales and kind_of(array.dtype) == "i" else array
+
+    @property
+    def knows_its_scales(self) -> bool:
+        return all(value in self.scales for value in self.outputs if is_byte(value.dtype))
 
     def lost(self, agreeing: Iterable[Value]) -> list[Value]:
         """The results that agree with nothing, and lead to nothing that does. Others may just be fused in one model."""
@@ -48,6 +75,11 @@ class Run:
             if value in recovered:
                 recovered.update(layer.sources)
         return [value for value in self.arrays if value not in recovered]
+
+
+def _results_of(layer: Layer) -> list[Value]:
+    rounded = [node.output for node in layer.nodes if ties.rounds(node)]
+    return [*rounded, *layer.results]
 
 
 def _fed_type(value: Value, feeds: Mapping[str, Array]) -> Type:

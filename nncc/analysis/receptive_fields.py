@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
+from nncc.analysis.layers import bare
 from nncc.ir import ops
 from nncc.ir.dims import UNKNOWN, Dim, Shape, is_static, product
 from nncc.ir.graph import Graph, Node, Value
@@ -58,7 +59,7 @@ def receptive_fields(graph: Graph) -> dict[Value, Fields]:
         rank = len(value.shape or ())
         fields[value] = dict.fromkeys(range(rank), Field())
         spatial[value] = set()
-    for node in graph.nodes:
+    for node in map(bare, graph.nodes):
         result = node.outputs[0]
         sources = [value for value in node.inputs if value in fields and value.shape is not None]
         if not sources or not _has_field(node):

@@ -1,6 +1,6 @@
 """The layer table of `nncc inspect`, as plain data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -11,6 +11,7 @@ from nncc.analysis.sizes import FreeSizeSurvey, survey_free_sizes
 from nncc.ir import guards, ops
 from nncc.ir.dims import LONGEST_AXIS, Dim, Shape, Symbol, named
 from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.scales import Scale, scales_of
 
 
 def _stated(size: Dim) -> int:
@@ -28,12 +29,13 @@ def report(graph: Graph) -> dict[str, Any]:
     typed = survey.case.graph or graph
     layers = layers_of(typed)
     fields = receptive_fields(typed)
+    scales = scales_of(typed)
     with guards.recording(known={}, typical=survey.stated):
         return {
             "model": graph.source,
-            "inputs": list(map(_tensor, typed.inputs)),
-            "outputs": list(map(_tensor, typed.outputs)),
-            "layers": [_row(layer, fields.get(layer.results[0], {})) for layer in layers],
+            "inputs": [_tensor(value, scales) for value in typed.inputs],
+            "outputs": [_tensor(value, scales) for value in typed.outputs],
+            "layers": [_row(layer, fields.get(layer.results[0], {}), scales) for layer in layers],
             "totals": _totals(typed, layers),
             **_free_sizes(survey),
         }
@@ -65,7 +67,7 @@ def _free_sizes(survey: FreeSizeSurvey) -> dict[str, Any]:
     }
 
 
-def _row(layer: Layer, fields: Fields) -> dict[str, Any]:
+def _row(layer: Layer, fields: Fields, scales: Mapping[Value, Scale]) -> dict[str, Any]:
     padding, pads = _padding(layer)
     return {
         "name": layer.origin.name,
@@ -73,9 +75,11 @@ def _row(layer: Layer, fields: Fields) -> dict[str, Any]:
         "inputs": [value.name for value in layer.sources],
         "outputs": [value.name for value in layer.results],
         "shape": _sizes(layer.results[0].shape),
+        **_elements(layer.results[0], scales),
         "padding": padding,
         "pads": pads and list(map(list, pads)),
         "parameters": sum(map(_NUMBERS.elements, layer.parameters)),
+        "parameter_bytes": _NUMBERS.bytes(layer.parameters),
         "flops": _NUMBERS.flops(layer.nodes),
         "activation_bytes": _NUMBERS.bytes(layer.results),
         "formulas": _formulas(layer.nodes, layer.results),
@@ -115,8 +119,13 @@ def _unless_endless(field: Field | None) -> Field | None:
     return field
 
 
-def _tensor(value: Value) -> dict[str, Any]:
-    return {"name": value.name, "dtype": str(value.dtype), "shape": _sizes(value.shape)}
+def _tensor(value: Value, scales: Mapping[Value, Scale]) -> dict[str, Any]:
+    return {"name": value.name, **_elements(value, scales), "shape": _sizes(value.shape)}
+
+
+def _elements(value: Value, scales: Mapping[Value, Scale]) -> dict[str, Any]:
+    scale = scales.get(value)
+    return {"dtype": str(value.dtype), **({"scale": scale.step, "zero_point": scale.zero_point} if scale else {})}
 
 
 def _sizes(shape: Shape | None) -> list[int | str] | None:

@@ -10,6 +10,7 @@ from nncc.ir.dims import UNKNOWN, Dim, has_fixed_sizes, is_static, value_at
 from nncc.ir.graph import Graph, Value
 from nncc.ir.input_shapes import typical_sizes
 from nncc.ir.layouts import channels_first, channels_last
+from nncc.ir.scales import scales_of_ends
 from nncc.ir.types import Array, TensorType, kind_of
 from nncc.passes.shape_inference import retype
 
@@ -104,6 +105,20 @@ def fitted(feeds: dict[str, Array], inputs: Sequence[Value]) -> dict[str, Array]
         return next(fitting, array)
 
     return {value.name: arranged(array, value) for array, value in zip(arrays, inputs, strict=True)}
+
+
+def carried_over(feeds: dict[str, Array], source: Graph, graph: Graph) -> dict[str, Array]:
+    """One model's inputs for another, as `fitted` gives them, and as the same real numbers in the other's scales."""
+    theirs, ours = scales_of_ends(source), scales_of_ends(graph)
+    reals = {name: theirs[name].real(array) if name in theirs else array for name, array in feeds.items()}
+    stored, real = fitted(feeds, graph.inputs), fitted(reals, graph.inputs)
+
+    def converted(value: Value) -> Array:
+        if value.name in ours and kind_of(real[value.name].dtype) == "f":
+            return ours[value.name].integers(real[value.name], value.dtype)
+        return real[value.name] if kind_of(value.dtype) == "f" else stored[value.name]
+
+    return {value.name: converted(value) for value in graph.inputs}
 
 
 def errors(a: Array, b: Array) -> Array:

@@ -14,7 +14,6 @@ from nncc.cli.options import (
     BackendOption,
     LevelOption,
     ModelArgument,
-    Normalization,
     NormalizeOption,
     ShapesOption,
     ThreadsOption,
@@ -44,7 +43,7 @@ def command(
     runs: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Timed runs.  [default: a second's worth]")
     ] = None,
-    normalize: NormalizeOption = Normalization.UNIT,
+    normalize: NormalizeOption = None,
     backend: BackendOption = Backend.NATIVE,
     threads: ThreadsOption = None,
     level: LevelOption = 1,
@@ -58,7 +57,7 @@ def command(
     began = time.perf_counter()
     graph = nncc.load(model, weights=weights, input_shapes=parse_shapes(input_shape))
     compiled = nncc.compile(graph, backend=backend.value, threads=threads, optimize=bool(level))
-    feeds = read_feeds(graph.inputs, inputs, normalize.value).arrays if inputs else sample_inputs(graph)
+    feeds = read_feeds(graph.inputs, inputs, normalize, compiled.scales).arrays if inputs else sample_inputs(graph)
     compiled.run(feeds)
     first = time.perf_counter() - began
     times = latencies(compiled, feeds, runs)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import nncc
-from nncc.cli.options import Normalization, NormalizeOption, ShapesOption, parse_shapes
+from nncc.cli.options import NormalizeOption, ShapesOption, parse_shapes
 
 
 def command(
@@ -23,7 +23,7 @@ def command(
         list[str] | None,
         typer.Option("-i", "--input", metavar="[NAME=]FILE", help="A's input, instead of a seeded one. Repeatable."),
     ] = None,
-    normalize: NormalizeOption = Normalization.UNIT,
+    normalize: NormalizeOption = None,
     seed: Annotated[int, typer.Option(metavar="N", help="For the made-up inputs.")] = 0,
     tolerance: Annotated[
         float, typer.Option(min=0, metavar="SHARE", help="Allowed error, as a share of a tensor's largest value.")
@@ -31,10 +31,11 @@ def command(
 ) -> None:
     """Name the first layer at which two models disagree. Exits 0 for same, 1 for different, 2 for trouble."""
     from nncc.data.feeds import read_feeds
+    from nncc.ir.scales import scales_of_ends
     from nncc.jobs.questions import load_pair
 
     graph, other = load_pair(first, second, weights or [], parse_shapes(input_shape))
-    inputs = read_feeds(graph.inputs, input, normalize.value).arrays if input else None
+    inputs = read_feeds(graph.inputs, input, normalize, scales_of_ends(graph)).arrays if input else None
     comparison = nncc.diff(graph, other, inputs=inputs, seed=seed, tolerance=tolerance)
     print(comparison)
     raise typer.Exit(0 if comparison.same else 1)

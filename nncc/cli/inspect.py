@@ -35,6 +35,7 @@ _HEADER = (
     "stride",
     "offset",
 )
+_QUANTIZED_HEADER = ("elements", "scale", "zero point")
 _FIGURE_COLUMNS = tuple(map(_HEADER.index, ("parameters", "FLOPs", "memory")))
 _TITLES = {"coreml": "Core ML, as nncc exports it", "tflite_delegate": "TFLite's Core ML delegate"}
 
@@ -69,13 +70,27 @@ def _print_report(report: dict[str, Any]) -> None:
     shortened = _shortening(report)
     for role in ("input", "output"):
         for tensor in report[f"{role}s"]:
-            print(printable(f"{role} {tensor['name']}: {tensor['dtype']} {shortened(_shape(tensor['shape']))}"))
+            scale = ", scale {}, zero point {}".format(*_scale_cells(tensor)) if "scale" in tensor else ""
+            print(printable(f"{role} {tensor['name']}: {tensor['dtype']} {shortened(_shape(tensor['shape']))}{scale}"))
     print()
-    rows = [_cells(row, shortened) for row in report["layers"]]
-    print_table(_HEADER, rows, right=_FIGURE_COLUMNS)
+    _print_layers(report["layers"], shortened)
     print()
     _print_totals(report, shortened)
     _print_free_sizes(report, shortened)
+
+
+def _print_layers(layers: list[dict[str, Any]], shortened: Callable[[str], str]) -> None:
+    header = list(_HEADER)
+    rows = [_cells(layer, shortened) for layer in layers]
+    if any("scale" in layer or layer["dtype"] in ("int8", "uint8") for layer in layers):
+        header += _QUANTIZED_HEADER
+        for row, layer in zip(rows, layers, strict=True):
+            row += layer["dtype"], *_scale_cells(layer)
+    print_table(header, rows, right=_FIGURE_COLUMNS)
+
+
+def _scale_cells(tensor: dict[str, Any]) -> tuple[str, str]:
+    return (f"{tensor['scale']:.6g}", str(tensor["zero_point"])) if "scale" in tensor else ("", "")
 
 
 def _cells(row: dict[str, Any], shortened: Callable[[str], str]) -> list[str]:

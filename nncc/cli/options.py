@@ -50,9 +50,11 @@ ShapesOption = Annotated[
 BackendOption = Annotated[Backend, typer.Option(help="Generated vector code, or the plain reference.")]
 ThreadsOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Threads.  [default: all usable cores]")]
 NormalizeOption = Annotated[
-    Normalization,
+    Normalization | None,
     typer.Option(
-        case_sensitive=False, help="For pictures. unit is 0 to 1, signed -1 to 1, caffe BGR less the ImageNet mean."
+        case_sensitive=False,
+        help="For pictures. unit is 0 to 1, signed -1 to 1, caffe BGR less the ImageNet mean."
+        "  [default: unit; for an input of integers, the pixels as they are]",
     ),
 ]
 LevelOption = Annotated[int, typer.Option("-O", min=0, max=1, metavar="LEVEL", help="-O0 turns the rewrites off.")]

@@ -14,7 +14,6 @@ from nncc.cli.options import (
     BackendOption,
     LevelOption,
     ModelArgument,
-    Normalization,
     NormalizeOption,
     ShapesOption,
     ThreadsOption,
@@ -42,7 +41,7 @@ def command(
         Path | None,
         typer.Option("-o", "--output", metavar="FILE", help=".npz, .npy, .json or a picture; .jsonl for a folder."),
     ] = None,
-    normalize: NormalizeOption = Normalization.UNIT,
+    normalize: NormalizeOption = None,
     top: Annotated[
         int | None, typer.Option(min=1, metavar="K", help="Print the K best classes: index and score.")
     ] = None,
@@ -88,7 +87,7 @@ def command(
             compiled,
             folder,
             output,
-            normalize=normalize.value,
+            normalize=normalize,
             top=top,
             labels=names,
             resume=resume,
@@ -96,7 +95,7 @@ def command(
             scheduler=scheduler,
         )
     else:
-        _run_once(compiled, files, output, normalize.value, top, names)
+        _run_once(compiled, files, output, normalize, top, names)
 
 
 def _only_folder(files: list[str]) -> Path | None:
@@ -120,19 +119,27 @@ def _check_usage(
 
 
 def _run_once(
-    model: nncc.Model, files: list[str], output: Path | None, normalize: str, top: int | None, labels: list[str] | None
+    model: nncc.Model,
+    files: list[str],
+    output: Path | None,
+    normalize: str | None,
+    top: int | None,
+    labels: list[str] | None,
 ) -> None:
     from nncc.data import results
     from nncc.data.feeds import read_feeds
+    from nncc.data.pictures import is_picture
 
-    feeds = read_feeds(model.inputs, files, normalize)
+    feeds = read_feeds(model.inputs, files, normalize, model.scales)
     outputs = model.run(feeds.arrays)
     # Ranked before anything is written, as outputs that have no classes are an error.
-    samples = results.top_classes(outputs, top, labels) if top else []
+    reals = results.as_reals(outputs, model.scales)
+    samples = results.top_classes(reals, top, labels) if top else []
     if feeds.picture:
         samples = samples[:1]  # a picture that was repeated to fill a fixed batch has one answer
     if output is not None:
-        results.write_results(output, outputs, feeds, normalize)
+        # A picture has its normalisation undone, which is of real numbers.
+        results.write_results(output, reals if normalize and is_picture(output) else outputs, feeds, normalize)
     if top:
         print("\n\n".join(map(_class_lines, samples)))
     elif output is None:

@@ -4,7 +4,7 @@ import io
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -17,6 +17,7 @@ from nncc.data import pictures
 from nncc.errors import InputError, located, quoted
 from nncc.files import read_bytes
 from nncc.ir.graph import Value
+from nncc.ir.scales import Scale
 from nncc.ir.types import Array
 
 Content: TypeAlias = Array | dict[str, Array] | Image.Image
@@ -45,7 +46,9 @@ class Feeds:
     picture_channels: int = 0
 
 
-def read_feeds(inputs: Sequence[Value], arguments: Sequence[str], normalize: str) -> Feeds:
+def read_feeds(
+    inputs: Sequence[Value], arguments: Sequence[str], normalize: str | None, scales: Mapping[str, Scale]
+) -> Feeds:
     """An argument is a file, or `NAME=file`. Files without a name go to the remaining inputs, in order."""
     feeds = Feeds()
     by_name = {value.name: value for value in inputs}
@@ -55,7 +58,7 @@ def read_feeds(inputs: Sequence[Value], arguments: Sequence[str], normalize: str
         with located(path):
             content = _read(path)
             if name is not None:
-                _assign(feeds, by_name[name], content, normalize)
+                _assign(feeds, by_name[name], content, normalize, scales.get(name))
             elif isinstance(content, dict) and _names_inputs(content, by_name):
                 feeds.arrays |= content
             else:
@@ -67,7 +70,7 @@ def read_feeds(inputs: Sequence[Value], arguments: Sequence[str], normalize: str
         raise InputError(f"{last}: the model has only {len(inputs)} inputs; to run many pictures, give their folder")
     for value, (path, content) in zip(remaining, unnamed, strict=False):
         with located(path):
-            _assign(feeds, value, content, normalize)
+            _assign(feeds, value, content, normalize, scales.get(value.name))
     return feeds
 
 
@@ -88,11 +91,12 @@ def _names_inputs(arrays: dict[str, Array], names: Collection[str]) -> bool:
     return len(arrays) != 1 or set(arrays) <= set(names)
 
 
-def _assign(feeds: Feeds, input: Value, content: Content, normalize: str) -> None:
+def _assign(feeds: Feeds, input: Value, content: Content, normalize: str | None, scale: Scale | None) -> None:
     if isinstance(content, dict):
         feeds.arrays[input.name] = _array_for(input.name, content)
     elif isinstance(content, Image.Image):
-        array = pictures.to_tensor(content, input, normalize)
+        pictures.check_input(input, normalize, scale)
+        array = pictures.to_tensor(content, input, normalize, scale)
         feeds.arrays[input.name] = array
         if feeds.picture is None:
             layout = pictures.Layout.of(input.shape or array.shape, "")

@@ -13,7 +13,9 @@ from nncc.errors import InputError, quoted
 from nncc.files import write_whole
 from nncc.ir.dims import UNKNOWN, Dim, Shape, describe
 from nncc.ir.graph import Value
+from nncc.ir.scales import Scale
 from nncc.ir.types import FLOAT32, Array, DType, kind_of
+from nncc.watching import warn
 
 _FORMATS = {
     ".bmp": "BMP",
@@ -123,12 +125,14 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
     return image.convert("L" if image.mode in ("1", "L") else "RGB")
 
 
-def check_input(input: Value, normalize: str) -> None:
+def check_input(input: Value, normalize: str | None, scale: Scale | None) -> None:
     """Raises what no picture could put right."""
-    to_tensor(Image.new("RGB", (1, 1)), input, normalize)
+    to_tensor(Image.new("RGB", (1, 1)), input, normalize, scale)
+    if normalize not in (None, "none") and kind_of(input.dtype) != "f" and scale is None:
+        warn(f"--normalize is not applied: input {quoted(input.name)} holds {input.dtype} without a scale")
 
 
-def to_tensor(image: Image.Image, input: Value, normalize: str) -> Array:
+def to_tensor(image: Image.Image, input: Value, normalize: str | None, scale: Scale | None = None) -> Array:
     """Resized to the input where that is fixed, and repeated to fill a fixed batch."""
     shape = input.shape or (1, 3, UNKNOWN, UNKNOWN)
     layout = Layout.of(shape, f"input {quoted(input.name)}")
@@ -137,7 +141,7 @@ def to_tensor(image: Image.Image, input: Value, normalize: str) -> Array:
     converted = image.convert(_MODES[layout.channels(shape)])
     resized = converted.resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(resized).reshape(height, width, -1)
-    sample = layout.sample_of(_normalized(pixels, input.dtype, normalize))
+    sample = layout.sample_of(_normalized(pixels, input.dtype, normalize, scale))
     batch = [_fixed_or(size, 1) for size in shape[:-3]]
     return np.ascontiguousarray(np.broadcast_to(sample, (*batch, *sample.shape)))
 
@@ -147,7 +151,7 @@ def _fixed_or(size: Dim, otherwise: int) -> int:
 
 
 def from_tensor(
-    name: str, array: Array, normalize: str, source: Image.Image | None, source_channels: int
+    name: str, array: Array, normalize: str | None, source: Image.Image | None, source_channels: int
 ) -> Image.Image:
     """The first sample. If the model made luma from luma, the source's colour is put back."""
     layout = Layout.of(array.shape, f"output {quoted(name)}")
@@ -180,7 +184,8 @@ def write_picture(image: Image.Image, path: Path) -> None:
         image.save(file, format, quality=_QUALITY)
 
 
-def _statistics(normalize: str, channels: int) -> tuple[Array, Array]:
+def _statistics(normalize: str | None, channels: int) -> tuple[Array, Array]:
+    normalize = "unit" if normalize is None else normalize
     if normalize not in _NORMALIZATIONS:
         raise InputError(f"normalize must be one of {', '.join(_NORMALIZATIONS)}, not {quoted(normalize)}")
     mean, spread = (np.array(numbers, FLOAT32) for numbers in _NORMALIZATIONS[normalize])
@@ -190,15 +195,18 @@ def _statistics(normalize: str, channels: int) -> tuple[Array, Array]:
     return mean, spread
 
 
-def _normalized(pixels: Array, dtype: DType, normalize: str) -> Array:
-    """A quantised input has its normalisation built in, so it takes the 8-bit steps as they are."""
+def _normalized(pixels: Array, dtype: DType, normalize: str | None, scale: Scale | None) -> Array:
+    """A quantised input mostly has its normalisation built in, so unless one is given it takes the 8-bit steps."""
     mean, spread = _statistics(normalize, pixels.shape[2])
-    if kind_of(dtype) != "f":
-        return (pixels.astype(np.int64) - _offset(dtype)).astype(dtype)
-    return np.asarray((_reordered(pixels, normalize) - mean) / spread, dtype)
+    real = (_reordered(pixels, normalize) - mean) / spread
+    if kind_of(dtype) == "f":
+        return np.asarray(real, dtype)
+    if normalize and scale:
+        return scale.integers(real, dtype)
+    return (pixels.astype(np.int64) - _offset(dtype)).astype(dtype)
 
 
-def _denormalized(values: Array, normalize: str) -> Array:
+def _denormalized(values: Array, normalize: str | None) -> Array:
     mean, spread = _statistics(normalize, values.shape[2])
     if kind_of(values.dtype) == "i":
         return _as_bytes(values.astype(np.int64) + _offset(values.dtype))
@@ -211,7 +219,7 @@ def _offset(dtype: DType) -> int:
     return 128 if dtype == np.int8 else 0
 
 
-def _reordered(pixels: Array, normalize: str) -> Array:
+def _reordered(pixels: Array, normalize: str | None) -> Array:
     """Between a picture's order of channels and the model's, in either direction."""
     return pixels[..., ::-1] if normalize == "caffe" else pixels
 

@@ -15,6 +15,7 @@ from nncc.data.feeds import Feeds
 from nncc.errors import InputError, printable, quoted
 from nncc.files import read_text, write_whole
 from nncc.ir.dims import describe
+from nncc.ir.scales import Scale
 from nncc.ir.types import DTYPES, FLOAT32, Array, kind_of
 
 _MOST_SHOWN = 10
@@ -48,6 +49,10 @@ def _json_entries(text: str) -> list[Any] | None:
 def _label(entry: Any) -> str:
     """An entry may be a list that ends in the name, as in ImageNet's pairs of an id and a name."""
     return str(entry[-1] if isinstance(entry, list) and entry else entry)
+
+
+def as_reals(outputs: Mapping[str, Any], scales: Mapping[str, Scale]) -> dict[str, Any]:
+    return {name: scales[name].real(result) if name in scales else result for name, result in outputs.items()}
 
 
 def top_classes(outputs: Mapping[str, Any], count: int, labels: Sequence[str] | None) -> list[list[dict[str, Any]]]:
@@ -121,7 +126,7 @@ def check_destination(path: Path) -> None:
         raise InputError(f"{path}: outputs can be written as .npz, .npy, .json, or a picture such as .png")
 
 
-def write_results(path: Path, outputs: Mapping[str, Any], feeds: Feeds, normalize: str) -> None:
+def write_results(path: Path, outputs: Mapping[str, Any], feeds: Feeds, normalize: str | None) -> None:
     suffix = path.suffix.lower()
     if suffix in (".json", ".jsonl"):
         _write_json(path, outputs)

@@ -3,15 +3,25 @@
 from collections.abc import Sequence
 
 from nncc.errors import UnsupportedError, quoted
+from nncc.interpreter import bounded_folding
 from nncc.ir.dims import describe, is_static
 from nncc.ir.graph import Graph, Node
+from nncc.ir.ops import Quantizing
+from nncc.passes import optimize
 from nncc.passes.constants import fold_constants
 from nncc.passes.driver import Rewrite, apply_rewrites
+from nncc.passes.expansion import expand
 
 
 def prepared(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
     graph.require_weights()
     return fold_constants(apply_rewrites(fold_constants(graph), rewrites))
+
+
+@bounded_folding()
+def without_quantized_ops(graph: Graph) -> Graph:
+    """Optimised for a format that has only floats. Quantised weights are widened."""
+    return optimize(expand(graph, keep=lambda node: not isinstance(node.op, Quantizing)))
 
 
 def require_fixed_sizes(graph: Graph, format: str) -> None:

@@ -2,6 +2,7 @@
 
 # Importing a family registers its rules.
 from nncc.interpreter import (  # noqa: F401
+    composites,
     containers,
     control,
     elementwise,

@@ -18,7 +18,8 @@ from nncc.ir.text.parser import parse
 from nncc.ir.text.printer import format_graph
 from nncc.ir.types import DTYPES, Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = ("1", "2")
+"""A file has the first that knows all its ops, so that earlier releases open what they can."""
 VERSION_ENTRY = "nncc-format"
 GRAPH_ENTRY = "graph.txt"
 
@@ -37,9 +38,10 @@ def write_archive(graph: Graph, file: BinaryIO) -> None:
         return number
 
     text = format_graph(graph, store)
+    version = max((node.op.format_version for node in graph.all_nodes()), default=1)
     with zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date, so one graph always gives the same bytes.
-        archive.writestr(zipfile.ZipInfo(VERSION_ENTRY), f"{FORMAT_VERSION}\n")
+        archive.writestr(zipfile.ZipInfo(VERSION_ENTRY), f"{version}\n")
         archive.writestr(zipfile.ZipInfo(GRAPH_ENTRY), text + "\n", zipfile.ZIP_DEFLATED)
         for number, array in arrays.values():
             stored = np.ascontiguousarray(array.view(_BFLOAT16_BITS) if array.dtype == DTYPES["bf16"] else array)
@@ -55,9 +57,10 @@ def read_archive(file: BinaryIO, fold: Fold | None = None) -> Graph:
     with archive:
         limits.UNPACKED_BYTES.check(sum(entry.file_size for entry in archive.infolist()), "unpacking the file")
         version = _read(archive, VERSION_ENTRY).decode(errors="replace").strip()
-        if version != str(FORMAT_VERSION):
+        if version not in FORMAT_VERSIONS:
             shown = quoted(version[:_LONGEST_VERSION])
-            raise UnsupportedError(f"its format version is {shown}, but this nncc reads {FORMAT_VERSION}; upgrade nncc")
+            known = " and ".join(FORMAT_VERSIONS)
+            raise UnsupportedError(f"its format version is {shown}, but this nncc reads {known}; upgrade nncc")
         fetch = functools.cache(lambda number: _array(_read(archive, _constant_entry(number))))
         return parse(_read(archive, GRAPH_ENTRY).decode(errors="replace"), fetch, fold)
 

@@ -15,7 +15,8 @@ from nncc.ir.graph import Graph, Node, Origin, Value, subgraphs
 from nncc.ir.inference import Fold, Inference
 from nncc.ir.names import Names
 from nncc.ir.op import Op
-from nncc.ir.ops import Binary, Cast, Compare, Identity, Select
+from nncc.ir.ops import Binary, Cast, Compare, Identity, Quantizing, Select
+from nncc.ir.scale_checks import check_scales
 from nncc.ir.types import INT64, Array, DType, TensorType, Type, exact_array
 
 __all__ = ["Builder", "Fold", "Operand", "UnknownRankError"]
@@ -136,6 +137,8 @@ class Builder:
 
     def make_node(self, op: Op, inputs: Sequence[Value], origin: Origin | None) -> Node:
         """A typed node that is not yet in the graph, with nameless results."""
+        if isinstance(op, Quantizing):
+            check_scales(op, inputs)
         filled, results = self._inference.results(op, inputs)
         node = Node(filled, tuple(inputs), (), origin)
         node.outputs = tuple([Value("", type, node, data) for type, data in results])

@@ -14,7 +14,7 @@ from nncc.ir.graph import Value
 from nncc.ir.layouts import channels_first, channels_last
 from nncc.ir.ops import Binary, Compare, Reduce, Reduction, Unary
 from nncc.ir.padding import Window
-from nncc.ir.types import INT64, DType, normalize_axis
+from nncc.ir.types import INT64, normalize_axis
 
 ShapePart: TypeAlias = Value | int | Sequence[int]
 
@@ -240,10 +240,3 @@ def _check_block(x: Value, block: int, axes: Sequence[int], divisor: int) -> Non
     is_uneven = any(length % divisor for length in lengths if isinstance(length, int))
     if not 0 < block < _LARGEST_BLOCK or is_uneven:
         raise ShapeError(f"the block size {block} does not divide the shape {describe(shape)}")
-
-
-def quantize(b: Builder, x: Value, zero_point: Operand, dtype: DType) -> Value:
-    """Whole numbers, moved by the zero point and held to the range of an integer type."""
-    bounds = np.iinfo(dtype)
-    moved = b.add(x, zero_point)
-    return b.cast(clip(b, moved, bounds.min, bounds.max), dtype)

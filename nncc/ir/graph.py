@@ -122,10 +122,14 @@ class Graph:
     @property
     def has_weights(self) -> bool:
         """Whether no placeholder stands for a parameter, here or in a subgraph."""
-        if any(node.op.lacks_values for node in self.nodes):
-            return False
-        inner = (held for node in self.nodes for held in subgraphs(node.op).values())
-        return all(held.has_weights for held in inner)
+        return not any(node.op.lacks_values for node in self.all_nodes())
+
+    def all_nodes(self) -> Iterator[Node]:
+        """With those of its subgraphs."""
+        for node in self.nodes:
+            yield node
+            for held in subgraphs(node.op).values():
+                yield from held.all_nodes()
 
     @functools.cached_property
     def has_subgraphs(self) -> bool:

@@ -30,6 +30,9 @@ class Op:
     lacks_values: ClassVar[bool] = False
     """Whether the op only stands for values that the model does not hold."""
 
+    format_version: ClassVar[int] = 1
+    """The first version of the `.nncc` file that has the op."""
+
     def __init_subclass__(cls, *, family: bool = False) -> None:
         """A `family` is a base that several ops share, and no op itself."""
         if not family:

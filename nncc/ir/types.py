@@ -19,6 +19,9 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 BOOL = np.dtype(np.bool)
+INT8 = np.dtype(np.int8)
+UINT8 = np.dtype(np.uint8)
+INT16 = np.dtype(np.int16)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
@@ -42,6 +45,10 @@ _KIND_NAMES = {"f": "floats", "i": "integers", "b": "booleans"}
 def kind_of(dtype: DType) -> str:
     """`f` for floats, `i` for integers, `b` for bool. NumPy's own `kind` does not know bfloat16."""
     return {"b": "b", "i": "i", "u": "i"}.get(dtype.kind, "f")
+
+
+def is_byte(dtype: DType) -> bool:
+    return dtype in (INT8, UINT8)
 
 
 def lowest_finite(dtype: DType) -> Array:

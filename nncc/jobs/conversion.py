@@ -3,8 +3,10 @@
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from nncc import passes
+from nncc.analysis import ties
 from nncc.analysis.samples import fitted, largest_error, magnitude, sample_inputs
 from nncc.api import Source, load, save
 from nncc.errors import NnccError, NnccWarning, quoted
@@ -14,6 +16,7 @@ from nncc.interpreter import Datum
 from nncc.ir import ops
 from nncc.ir.graph import Graph, Value
 from nncc.ir.types import Array, kind_of
+from nncc.passes.quantized import is_quantized
 from nncc.runtime import Model
 
 _TOLERANCE = 1e-3
@@ -56,24 +59,44 @@ def _largest_difference(graph: Graph, saved: Graph, target: Path) -> float | Non
     except NnccError as reason:
         _warn(f"{target} loads, but could not be compared on made-up input: {reason}")
         return None
-    results = Model(saved, "interpreter", optimize=False).run(fitted(feeds, saved.inputs))
+    saved_feeds = fitted(feeds, saved.inputs)
+    results = Model(saved, "interpreter", optimize=False).run(saved_feeds)
+    random = _random_values(graph)
+    for value in random.intersection(graph.outputs):
+        _warn(f"output {quoted(value.name)} depends on random draws, so it was not compared")
+    gaps = _gaps(graph, expected, results, random)
+    largest = max((gap.error for gap in gaps), default=0.0)
+    if is_quantized(graph) and any(gap.is_too_wide for gap in gaps):
+        followed = ties.walk(ties.with_visible_roundings(graph), feeds).roundings.values()
+        results = ties.walk(ties.with_visible_roundings(saved), saved_feeds, followed).outputs
+        gaps = _gaps(graph, expected, results, random)
+    for gap in filter(lambda gap: gap.is_too_wide, gaps):
+        raise NnccError(
+            f"{target} was not written: its output {quoted(gap.output)} differs by {gap.error:.3g} in values up to"
+            f" {magnitude(gap.expected):.3g}; --no-verify writes it anyway, for nncc diff to look at"
+        )
+    return largest
+
+
+class _Gap(NamedTuple):
+    output: str
+    expected: Array
+    error: float
+
+    @property
+    def is_too_wide(self) -> bool:
+        return self.error > _allowed_error(self.expected)
+
+
+def _gaps(graph: Graph, expected: dict[str, Datum], results: dict[str, Datum], skipped: set[Value]) -> list[_Gap]:
     # Outputs are paired by name, or by position if the format has not kept the names.
     names = expected if results.keys() == expected.keys() else results
-    random = _random_values(graph)
-    largest = 0.0
+    gaps = []
     for value, wanted, name in zip(graph.outputs, expected.values(), names, strict=False):
-        if value in random:
-            _warn(f"output {quoted(value.name)} depends on random draws, so it was not compared")
-            continue
-        for a, b in zip(_tensors(wanted), _tensors(results[name]), strict=False):
-            error = largest_error(a, b)
-            if error > _allowed_error(a):
-                raise NnccError(
-                    f"{target} was not written: its output {quoted(value.name)} differs by {error:.3g} in values up to"
-                    f" {magnitude(a):.3g}; --no-verify writes it anyway, for nncc diff to look at"
-                )
-            largest = max(largest, error)
-    return largest
+        if value not in skipped:
+            pairs = zip(_tensors(wanted), _tensors(results[name]), strict=False)
+            gaps += [_Gap(value.name, a, largest_error(a, b)) for a, b in pairs]
+    return gaps
 
 
 def _warn(message: str) -> None:

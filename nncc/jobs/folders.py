@@ -33,7 +33,7 @@ def run_folder(
     folder: FilePath,
     output: FilePath | BinaryIO,
     *,
-    normalize: str = "unit",
+    normalize: str | None = None,
     top: int | None = None,
     labels: Sequence[str] | None = None,
     resume: bool = False,

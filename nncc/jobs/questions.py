@@ -9,7 +9,7 @@ import numpy as np
 from nncc.analysis.difference import Comparison, compare
 from nncc.analysis.drawing import draw
 from nncc.analysis.report import report
-from nncc.analysis.samples import fitted, sample_inputs
+from nncc.analysis.samples import carried_over, fitted, sample_inputs
 from nncc.api import Source, load
 from nncc.errors import InputError, located, quoted
 from nncc.files import FilePath, as_path, write_whole
@@ -17,6 +17,7 @@ from nncc.frontends.recognition import recognize
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Graph
 from nncc.ir.input_shapes import InputShapes
+from nncc.ir.scales import scales_of
 from nncc.ir.types import Array
 from nncc.runtime.feeds import arrange
 
@@ -73,12 +74,14 @@ def diff(
 
 
 def _sample_for_both(graph: Graph, other: Graph | None, seed: int) -> dict[str, Array]:
-    """Inputs for `graph`. If only the other model fixes its sizes, they have those."""
-    sized = graph
-    if other is not None and _has_fixed_inputs(other) and not _has_fixed_inputs(graph):
-        sized = other
-    with located(sized.source):
-        return fitted(sample_inputs(sized, seed), graph.inputs)
+    """Inputs for `graph`. If only the other model fixes its sizes, or its inputs' range, they have those."""
+    drawn = max((graph, other or graph), key=lambda each: (_has_fixed_inputs(each), _has_scaled_inputs(each)))
+    with located(drawn.source):
+        return carried_over(sample_inputs(drawn, seed), drawn, graph)
+
+
+def _has_scaled_inputs(graph: Graph) -> bool:
+    return not scales_of(graph).keys().isdisjoint(graph.inputs)
 
 
 def _has_fixed_inputs(graph: Graph) -> bool:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from nncc.data import pictures
-from nncc.data.results import plain, top_classes
+from nncc.data.results import as_reals, plain, top_classes
 from nncc.errors import InputError, NnccError, located
 from nncc.files import read_bytes
+from nncc.ir.scales import Scale
 from nncc.ir.types import Array
 from nncc.runtime import Model
 
@@ -23,14 +24,18 @@ Item = TypeVar("Item")
 @dataclass(frozen=True)
 class RowMaker:
     model: Model
-    normalize: str
+    normalize: str | None
     top: int | None
     labels: Sequence[str] | None
 
     def __post_init__(self) -> None:
         if len(self.model.inputs) != 1:
             raise InputError(f"a folder of pictures feeds one input, but the model has {len(self.model.inputs)}")
-        pictures.check_input(self.model.inputs[0], self.normalize)
+        pictures.check_input(self.model.inputs[0], self.normalize, self._scale)
+
+    @property
+    def _scale(self) -> Scale | None:
+        return self.model.scales.get(self.model.inputs[0].name)
 
     def decode(self, path: Path, data: bytes | NnccError | None) -> Array | NnccError:
         """`data` is the file's contents if they have been read elsewhere."""
@@ -39,7 +44,7 @@ class RowMaker:
         try:
             with located(path):
                 image = pictures.decode(read_bytes(path) if data is None else data)
-                return pictures.to_tensor(image, self.model.inputs[0], self.normalize)
+                return pictures.to_tensor(image, self.model.inputs[0], self.normalize, self._scale)
         except NnccError as error:
             return error
 
@@ -53,7 +58,7 @@ class RowMaker:
             return "", str(error)
         row: dict[str, Any] = {"path": str(path)}
         if self.top:
-            row["top"] = top_classes(outputs, self.top, self.labels)[0]
+            row["top"] = top_classes(as_reals(outputs, self.model.scales), self.top, self.labels)[0]
         else:
             row["outputs"] = {name: plain(array) for name, array in outputs.items()}
         return json.dumps(row), None

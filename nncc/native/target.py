@@ -31,6 +31,9 @@ class Target:
     cache_bytes: int = field(default=_USUAL_CACHE_KILOBYTES << 10, repr=False)
     """One core's second-level cache. It decides how work is blocked, which changes neither code nor results."""
 
+    dots: tuple[str, ...] = field(default=(), repr=False)
+    """If there are any, the only instructions for integer products. One that it lacks is then spelt out."""
+
     @property
     def vector_bits(self) -> int:
         return 32 * self.lanes
@@ -52,12 +55,20 @@ class Target:
         return f"+{feature}" in self.features.split(",")
 
 
+_X86 = Target("x86_64-unknown-linux-gnu", "x86-64", "+sse2", lanes=4, registers=16)
+_AVX2 = replace(_X86, cpu="x86-64-v3", features="+avx2", lanes=8)
+_AVX512 = replace(_X86, cpu="x86-64-v4", features="+avx512bw", lanes=16, registers=32, cache_bytes=1 << 20)
+_NEON = Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
+
 # LLVM aborts the process on a name that it does not know, so users choose from these.
 TARGETS = {
-    "x86-64": Target("x86_64-unknown-linux-gnu", "x86-64", "", lanes=4, registers=16),
-    "x86-64-avx2": Target("x86_64-unknown-linux-gnu", "x86-64-v3", "", lanes=8, registers=16),
-    "x86-64-avx512": Target("x86_64-unknown-linux-gnu", "x86-64-v4", "", lanes=16, registers=32, cache_bytes=1 << 20),
-    "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32),
+    "x86-64": _X86,
+    "x86-64-avx2": _AVX2,
+    "x86-64-avx2-vnni": replace(_AVX2, features="+avx2,+avxvnni"),
+    "x86-64-avx512": _AVX512,
+    "x86-64-avx512-vnni": replace(_AVX512, features="+avx512bw,+avx512vnni"),
+    "aarch64": _NEON,
+    "aarch64-dotprod": replace(_NEON, features="+neon,+dotprod"),
 }
 _NICKNAMES = {"arm64": "aarch64", "neon": "aarch64", "avx2": "x86-64-avx2", "avx512": "x86-64-avx512"}
 
@@ -77,11 +88,11 @@ def named(name: str) -> Target:
 
 
 def host() -> Target:
-    """This processor. NNCC_VECTOR_BITS holds it to a narrower vector unit."""
+    """This processor. NNCC_VECTOR_BITS holds it to a narrower vector unit, and NNCC_DOTS to some instructions."""
     bits = os.environ.get("NNCC_VECTOR_BITS") or "512"
     if bits not in ("128", "256", "512"):
         raise InputError(f"NNCC_VECTOR_BITS must be 128, 256 or 512, not {quoted(bits)}")
-    return _host(int(bits))
+    return replace(_host(int(bits)), dots=tuple(os.environ.get("NNCC_DOTS", "").replace(",", " ").split()))
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from nncc.ir.graph import Node, Value
-from nncc.ir.ops import Conv, Pad, PadMode, Pool, Pooling
+from nncc.ir.ops import Conv, IntegerProduct, Pad, PadMode, Pool, Pooling, Quantized
 from nncc.ir.padding import Padding, Rounding, Window
 from nncc.passes.driver import Rewriter, rewrite
 
@@ -18,6 +18,20 @@ def fold_pad_into_conv(b: Rewriter, op: Conv, node: Node) -> Value | None:
     x, window = absorbed
     _pin_same_pads(b, op.window)
     return b.apply(op.with_window(window), x, *parameters)
+
+
+@rewrite
+def fold_pad_into_integer_conv(b: Rewriter, op: Quantized | IntegerProduct, node: Node) -> Value | None:
+    padded, *parameters = node.inputs
+    zero = op.sources(node.inputs)[0].zero if isinstance(op, Quantized) else parameters[0]
+    if not isinstance(op.op, Conv) or zero.number is None:
+        return None
+    absorbed = _absorb_pad(b, padded, op.op.window, fill=zero.number)
+    if absorbed is None:
+        return None
+    x, window = absorbed
+    _pin_same_pads(b, op.op.window)
+    return b.apply(replace(op, op=op.op.with_window(window)), x, *parameters)
 
 
 @rewrite
@@ -67,4 +81,4 @@ def _pin_same_pads(b: Rewriter, window: Window) -> None:
     b.pinned |= window.padding.is_same and max(window.strides) > 1
 
 
-REWRITES = (fold_pad_into_conv, fold_pad_into_pool)
+REWRITES = (fold_pad_into_conv, fold_pad_into_integer_conv, fold_pad_into_pool)

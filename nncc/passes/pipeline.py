@@ -12,6 +12,7 @@ from nncc.passes.constants import fold_constants
 from nncc.passes.dead_code import remove_dead_code
 from nncc.passes.driver import apply_rewrites
 from nncc.passes.loops import simplify_loops
+from nncc.passes.quantized import compute_in_integers, spelt_out
 from nncc.passes.shape_inference import infer_shapes
 from nncc.passes.subexpressions import merge_common_subexpressions
 from nncc.passes.subgraphs import inline_decided_branches
@@ -21,7 +22,11 @@ _LARGEST_RESCALED = 1 << 16
 
 
 def pipeline(*, for_export: bool = False) -> dict[str, Callable[[Graph], Graph]]:
-    """The passes by name. A graph for a file has all its scales folded, however large the weights."""
+    """The passes by name.
+
+    A graph for a file has all its scales folded, however large the weights, and keeps its quantisers, by which other
+    engines choose their kernels.
+    """
     largest = math.inf if for_export else _LARGEST_RESCALED
     return {
         "shape-inference": infer_shapes,
@@ -32,6 +37,8 @@ def pipeline(*, for_export: bool = False) -> dict[str, Callable[[Graph], Graph]]
         "loops": simplify_loops,
         "cancel-transposes": partial(apply_rewrites, rewrites=transposes.REWRITES),
         "common-subexpressions": merge_common_subexpressions,
+        "integer-products": partial(apply_rewrites, rewrites=spelt_out.REWRITES),
+        **({} if for_export else {"fuse-quantized": compute_in_integers}),
         "fold-weights": partial(apply_rewrites, rewrites=weights.REWRITES, largest_rewritten=largest),
         "fold-pads": partial(apply_rewrites, rewrites=pads.REWRITES),
     }

@@ -25,7 +25,9 @@ def merge_transposes(b: Rewriter, op: Transpose, node: Node) -> Value | None:
 
 
 @rewrite
-def sink_below_elementwise(b: Rewriter, op: ops.Elementwise | ops.Concat, node: Node) -> Value | None:
+def sink_below_elementwise(b: Rewriter, op: ops.Elementwise | ops.Concat | ops.Quantized, node: Node) -> Value | None:
+    if isinstance(op, ops.Quantized) and not isinstance(op.op, ops.Binary | ops.Identity):
+        return None
     perms = {found[1] for value in node.inputs if (found := _transposed(value))}
     if len(perms) != 1:
         return None
@@ -38,6 +40,17 @@ def sink_below_elementwise(b: Rewriter, op: ops.Elementwise | ops.Concat, node: 
     sunk = replace(op, axis=perm[op.axis]) if isinstance(op, ops.Concat) else op
     operands = [_untransposed(b, value, perm) for value in node.inputs]
     return _transpose(b, b.apply(sunk, *operands), perm)
+
+
+@rewrite
+def sink_below_quantizer(b: Rewriter, op: ops.Quantize | ops.Dequantize, node: Node) -> Value | None:
+    first, *settings = node.inputs
+    found = _transposed(first)
+    if found is None or op.block:
+        return None
+    x, perm = found
+    sunk = op if op.axis is None else replace(op, axis=perm[op.axis])
+    return _transpose(b, b.apply(sunk, x, *settings), perm)
 
 
 @rewrite
@@ -104,4 +117,10 @@ def _untransposed(b: Builder, value: Value, perm: Perm) -> Value:
     return b.constant(np.ascontiguousarray(moved), name=b.fresh_name(value.name))
 
 
-REWRITES = (merge_transposes, sink_below_elementwise, sink_below_axes_attribute, sink_below_axes_operand)
+REWRITES = (
+    merge_transposes,
+    sink_below_elementwise,
+    sink_below_quantizer,
+    sink_below_axes_attribute,
+    sink_below_axes_operand,
+)

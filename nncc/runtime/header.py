@@ -30,6 +30,8 @@ class Header(NamedTuple):
     has_one_case: bool
     """Whether its plan can be made before any input is seen."""
     source: str
+    scales: dict[str, tuple[float, int]]
+    """Of the quantised inputs and outputs, by name."""
 
     def as_they_are(self, feeds: Mapping[str, Any]) -> list[Any] | None:
         """The feeds in order, unless any has to be converted or refused, which `feeds.arrange` does."""

@@ -18,6 +18,7 @@ from nncc.runtime.engine import Engine
 
 if TYPE_CHECKING:
     from nncc.ir.graph import Graph, Value
+    from nncc.ir.scales import Scale
 
 BACKENDS = ("native", "interpreter")
 
@@ -46,6 +47,13 @@ class Model:
     @property
     def outputs(self) -> tuple[Value, ...]:
         return self._blueprint.ends.outputs
+
+    @property
+    def scales(self) -> dict[str, Scale]:
+        """By name, for each input and output whose integers stand for real numbers."""
+        from nncc.ir.scales import Scale
+
+        return {name: Scale(*numbers) for name, numbers in self._blueprint.header.scales.items()}
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the model's order."""
@@ -98,7 +106,8 @@ class Model:
         archive = io.BytesIO()
         write_archive(self._blueprint.graph, archive)
         kept = {"backend": self.backend, "_wanted_threads": self._wanted_threads}
-        return kept | {"archive": archive.getvalue(), "source": self._blueprint.header.source}
+        header = self._blueprint.header
+        return kept | {"archive": archive.getvalue(), "source": header.source, "scales": header.scales}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Compiles anew, for the processor on which the model has arrived."""
@@ -107,5 +116,7 @@ class Model:
 
         graph = read_archive(io.BytesIO(state.pop("archive")), fold)
         graph = replace(graph, source=state.pop("source"))
+        blueprint = blueprint_for(graph, optimize=False, may_cache=False)
+        blueprint.header.scales.update(state.pop("scales", {}))
         vars(self).update(state)
-        self._start(blueprint_for(graph, optimize=False, may_cache=False))
+        self._start(blueprint)

@@ -7,6 +7,7 @@ from nncc import passes
 from nncc.errors import ShapeError, located
 from nncc.execution.image import Image
 from nncc.ir.graph import Graph, Value
+from nncc.ir.scales import scales_of_ends
 from nncc.ir.types import Array
 from nncc.native.compiler import Compiler
 from nncc.native.tracing.graph import deciding_inputs, trace
@@ -17,12 +18,15 @@ from nncc.runtime.header import FREE, Header, Port
 def prepared(graph: Graph, *, optimize: bool) -> Blueprint:
     with located(graph.source):
         graph.require_weights()
+        # Rewrites may leave no op that says what an end's integers stand for.
+        scales = {name: (scale.step, scale.zero_point) for name, scale in scales_of_ends(graph).items()}
         if optimize:
             graph = passes.optimize(graph)
     ports = tuple(map(_port, graph.inputs))
     output_names = tuple(value.name for value in graph.outputs)
     has_one_case = all(port.sizes is not None and FREE not in port.sizes for port in ports)
-    return Blueprint(Header(ports, output_names, has_one_case and not deciding_inputs(graph), graph.source), graph)
+    header = Header(ports, output_names, has_one_case and not deciding_inputs(graph), graph.source, scales)
+    return Blueprint(header, graph)
 
 
 def _port(value: Value) -> Port:

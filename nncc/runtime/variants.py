@@ -114,8 +114,8 @@ class Variants:
 
     def _prefix(self, stored: Stored) -> str:
         """The first half of a variant's name says all that its plan depends on, beside its case."""
-        facts = stored.shelf.digest(stored.name), self._threads, os.environ.get("NNCC_VECTOR_BITS")
-        key = cache.key_of(*facts)
+        settings = map(os.environ.get, ("NNCC_VECTOR_BITS", "NNCC_DOTS"))
+        key = cache.key_of(stored.shelf.digest(stored.name), self._threads, *settings)
         return stored.plans_prefix + key[: len(key) // 2]
 
 

@@ -41,6 +41,8 @@ REMOVED = {
     "loops": None,
     "cancel-transposes": "transpose",
     "common-subexpressions": "tanh",
+    "integer-products": None,
+    "fuse-quantized": None,
     "fold-weights": "mul",
     "fold-pads": "pad",
 }

@@ -3,13 +3,12 @@
 from nncc.exporters.coreml.operations import MOST_AXES, exports
 from nncc.exporters.coreml.rewrites import REWRITES
 from nncc.exporters.geometry import is_dilated
-from nncc.exporters.preparation import has_constant_settings, prepared, require_fixed_sizes
+from nncc.exporters.preparation import has_constant_settings, prepared, require_fixed_sizes, without_quantized_ops
 from nncc.ir import ops
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Graph, Node
 from nncc.ir.ops import Binary, Unary
 from nncc.ir.types import BOOL, FLOAT32, INT32, INT64, DType
-from nncc.passes import optimize
 
 _MISSING_UNARY = (Unary.ASINH, Unary.ACOSH, Unary.ROUND)
 _MISSING_BINARY = (Binary.MOD, Binary.REM, Binary.SHIFT_LEFT, Binary.SHIFT_RIGHT)
@@ -21,7 +20,7 @@ _TAKES_COMPUTED_OPERANDS = ops.Compare | ops.Select | ops.Cast | ops.Concat | op
 def lowered(graph: Graph) -> Graph:
     """The graph with all that Core ML lacks composed, as far as it can be."""
     require_fixed_sizes(graph, "Core ML")
-    return prepared(optimize(graph), REWRITES)
+    return prepared(without_quantized_ops(graph), REWRITES)
 
 
 def why_not(node: Node) -> str | None:

@@ -8,11 +8,11 @@ from nncc.errors import NnccWarning, UnsupportedError, refuse_layers
 from nncc.exporters.ffmpeg.encoding import encoded
 from nncc.exporters.ffmpeg.network import CHANNELS_FIRST, CHANNELS_LAST
 from nncc.exporters.ffmpeg.translation import Translation
+from nncc.exporters.preparation import without_quantized_ops
 from nncc.files import write_whole
 from nncc.ir.dims import describe, differ
 from nncc.ir.graph import Graph, Value
 from nncc.ir.types import FLOAT32
-from nncc.passes import optimize
 from nncc.passes.shape_inference import retype
 
 _PROBES = ((96, 144), (131, 101), (192, 128))
@@ -69,4 +69,4 @@ def _translations(graph: Graph, frame: Value, layout: Sequence[int]) -> Iterator
         for axis, size in zip(free_axes, probe, strict=False):
             shape[axis] = size
         fixed = retype(graph, [frame.tensor.with_shape(shape)])
-        yield Translation(optimize(fixed), layout)
+        yield Translation(without_quantized_ops(fixed), layout)

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from nncc.exporters import rewrites as shared
-from nncc.exporters.geometry import is_dilated
+from nncc.exporters.onnx import quantized
+from nncc.exporters.onnx.windows import is_safe_for_auto_pad
 from nncc.ir import compose, ops
 from nncc.ir.dims import Shape
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Binary, PadMode, Pooling, Unary
 from nncc.ir.padding import Padding, Window
-from nncc.ir.types import FLOAT32, FLOAT64, INT32, INT64, kind_of, lowest_finite
+from nncc.ir.types import FLOAT32, FLOAT64, INT32, INT64, is_byte, kind_of, lowest_finite
 from nncc.passes.driver import Rewriter, rewrite
 
 _LONGEST_SHIFT = 31
@@ -25,8 +26,8 @@ def symmetric_pad(b: Rewriter, op: ops.Pad, node: Node) -> Value | None:
 
 @rewrite
 def windows_in_floats(b: Rewriter, op: ops.Conv | ops.ConvTranspose | ops.Pool, node: Node) -> Value | None:
-    """Exact while the sums stay below 2**24, as those of 8-bit models do in practice."""
-    if kind_of(node.output.dtype) != "i":
+    """Exact while the sums stay below 2**24. ONNX has a maximum of bytes, and no other window on integers."""
+    if kind_of(node.output.dtype) != "i" or (isinstance(op, ops.Pool) and is_byte(node.output.dtype)):
         return None
     floats = [b.cast(value, FLOAT32) for value in node.inputs]
     rounded = b.apply(Unary.ROUND, b.apply(op, *floats))
@@ -35,9 +36,8 @@ def windows_in_floats(b: Rewriter, op: ops.Conv | ops.ConvTranspose | ops.Pool, 
 
 @rewrite
 def computed_same_pads(b: Rewriter, op: ops.Conv | ops.Pool, node: Node) -> Value | None:
-    """ONNX Runtime gets auto_pad wrong with a dilation, or a stride longer than the window."""
     window = op.window
-    if window.fixed_pads is not None or _is_safe_for_auto_pad(window):
+    if is_safe_for_auto_pad(window):
         return None
     x, *parameters = node.inputs
     sizes = b.apply(ops.Shape(2), x)
@@ -61,11 +61,6 @@ def computed_same_pads(b: Rewriter, op: ops.Conv | ops.Pool, node: Node) -> Valu
     # The pad's zeros have counted in the average. The same pool of ones gives the share of the real cells.
     ones = compose.filled(b, x, 1, 1, 1, sizes)
     return b.div(y, slide(ones))
-
-
-def _is_safe_for_auto_pad(window: Window) -> bool:
-    geometry = zip(window.strides, window.spans, strict=True)
-    return not is_dilated(window) and all(stride <= span for stride, span in geometry)
 
 
 def _same_total(b: Rewriter, window: Window, sizes: Value) -> Value:
@@ -166,6 +161,7 @@ def _divide_halves_away(b: Rewriter, x: Value, divisor: Value) -> Value:
 
 
 REWRITES = (
+    *quantized.REWRITES,
     symmetric_pad,
     resize_all_axes,
     windows_in_floats,

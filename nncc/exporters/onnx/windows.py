@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nncc.exporters.geometry import crops_and_extensions, exact_pads
+from nncc.exporters.geometry import crops_and_extensions, exact_pads, is_dilated
 from nncc.exporters.onnx.writer import Writer
 from nncc.ir import ops
 from nncc.ir.dims import is_static
@@ -11,6 +11,12 @@ from nncc.ir.padding import Padding, Pads, Rounding, Window
 
 _DROPS_EMPTY_WINDOW = 22
 """The opset from which on ONNX's shape inference, like its runtimes, drops a last window that misses the input."""
+
+
+def is_safe_for_auto_pad(window: Window) -> bool:
+    """ONNX Runtime gets auto_pad wrong with a dilation, or a stride longer than the window. Fixed pads need none."""
+    geometry = zip(window.strides, window.spans, strict=True)
+    return window.fixed_pads is not None or (not is_dilated(window) and all(step <= span for step, span in geometry))
 
 
 def window_attributes(w: Writer, window: Window) -> dict[str, Any]:
@@ -46,7 +52,9 @@ def transposed_attributes(w: Writer, op: ops.ConvTranspose) -> dict[str, Any]:
 
 
 def _kernel_attributes(window: Window) -> dict[str, Any]:
-    return {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
+    # ONNX Runtime hands an average's dilations on to its own quantised pool, which refuses even ones.
+    dilations = window.dilations if is_dilated(window) else None
+    return {"kernel_shape": window.kernel, "strides": window.strides, "dilations": dilations}
 
 
 def _listed(pads: Pads) -> list[int]:

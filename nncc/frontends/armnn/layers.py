@@ -1,13 +1,11 @@
 """Arm NN's layers. An importer takes the builder, the layer, and one argument for each input slot."""
 
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from nncc import limits
 from nncc.errors import ModelError, ShapeError, UnsupportedError
-from nncc.frontends.armnn import schema
+from nncc.frontends.armnn import schema, tensors
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.dims import describe
@@ -15,6 +13,7 @@ from nncc.ir.graph import Value
 from nncc.ir.layouts import inverse
 from nncc.ir.ops import Binary, PadMode, Pooling, Reduction, Unary
 from nncc.ir.padding import Padding, Rounding, Window
+from nncc.ir.types import exact_array
 
 LAYERS: dict[str, Callable[[Builder, Any, Sequence[Value]], Value]] = {}
 BINARY_LAYERS = {
@@ -26,6 +25,8 @@ BINARY_LAYERS = {
     "Minimum": Binary.MIN,
     "Prelu": Binary.PRELU,
 }
+MOVERS = ("Constant", "DepthToSpace", "Output", "Pad", "Permute", "Reshape", "Slice", "Transpose")
+"""These work on the stored integers, and a Pad's value is one too. All others work on the real numbers."""
 PAD_MODES = (PadMode.CONSTANT, PadMode.REFLECT, PadMode.SYMMETRIC)
 _OPERATIONS = (Binary.ADD, Binary.DIV, Binary.MAX, Binary.MIN, Binary.MUL, Binary.SUB)
 
@@ -55,12 +56,6 @@ def imports(*kinds: str) -> Callable[[Importer], Importer]:
     return register
 
 
-def require_float32(info: Any) -> Any:
-    if info.data_type != schema.FLOAT32_CODE:
-        raise UnsupportedError(f"it has a tensor of data type {info.data_type}, but only float32 (1) is supported")
-    return info
-
-
 def _choose(name: str, code: int, options: Sequence[Option]) -> Option:
     if not 0 <= code < len(options):
         raise UnsupportedError(f"its {name} {code} is unknown")
@@ -77,14 +72,7 @@ def _constant(b: Builder, stored: Any, otherwise: Value | None = None) -> Value:
     """Weights lie in their layer, or else arrive on an input slot."""
     if not stored.is_present and otherwise:
         return otherwise
-    if stored.tag != schema.INT_DATA_TAG:
-        raise ModelError("some of its float32 weights are missing")
-    shape = require_float32(stored.info).shape.tolist()
-    bits = stored.data.numbers
-    limits.RANK.check(len(shape), "a constant")
-    if math.prod(shape) != len(bits) or not len(bits):
-        raise ModelError(f"weights of shape {describe(shape)} hold {len(bits)} values")
-    return b.constant(bits.view("<f4").reshape(shape))
+    return tensors.as_real(b, tensors.constant(b, stored), stored.info)
 
 
 def _window(settings: Any, kernel: Sequence[int], rounding: Rounding = Rounding.FLOOR) -> Window:
@@ -94,14 +82,14 @@ def _window(settings: Any, kernel: Sequence[int], rounding: Rounding = Rounding.
     return Window(tuple(kernel), strides, dilations, rounding, Padding.CUSTOM, pads)
 
 
-@imports("Output")
-def output(b: Builder, layer: Any, x: Value) -> Value:
+@imports("Output", "Quantize", "Dequantize")
+def copy(b: Builder, layer: Any, x: Value) -> Value:
     return x
 
 
 @imports("Constant")
 def constant(b: Builder, layer: Any) -> Value:
-    return _constant(b, layer.input)
+    return tensors.constant(b, layer.input)
 
 
 @imports(*BINARY_LAYERS, "ElementwiseBinary")
@@ -250,7 +238,7 @@ def pad(b: Builder, layer: Any, x: Value) -> Value:
     if len(amounts) != 2 * b.rank(x):
         raise ShapeError(f"the pads {amounts} do not fit an input of shape {describe(x.shape)}")
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
-    fill = [b.constant(layer.descriptor.value, x.dtype)] if mode is PadMode.CONSTANT else []
+    fill = [b.constant(exact_array(layer.descriptor.value, x.dtype))] if mode is PadMode.CONSTANT else []
     return compose.pad(b, x, pairs, mode, *fill)
 
 

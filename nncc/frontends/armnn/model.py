@@ -8,15 +8,16 @@ import networkx
 
 from nncc.errors import ModelError, located, quoted, refuse_layers
 from nncc.files import read_range
-from nncc.frontends.armnn.layers import LAYERS, require_float32
+from nncc.frontends.armnn.layers import LAYERS, MOVERS
 from nncc.frontends.armnn.reader import read
+from nncc.frontends.armnn.tensors import as_real, as_stored, dtype_of
 from nncc.frontends.inputs import InputShapes, declare_inputs
 from nncc.frontends.shapes import declared_shape
 from nncc.interpreter import fold
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Origin, Value
 from nncc.ir.names import Names
-from nncc.ir.types import FLOAT32, TensorType
+from nncc.ir.types import TensorType
 
 _MOST_IDS_LISTED = 20
 _MOST_NAMED_IN_A_CYCLE = 10
@@ -38,7 +39,8 @@ def load(path: Path, *, input_shapes: InputShapes | None = None) -> Graph:
         values = {(index, 0): inputs[names[index]] for index in sources}
         for index in _in_order(layers):
             if index not in sources:
-                values[index, 0] = _add_layer(b, layers[index], names[index], values)
+                with b.layer(layers[index].origin):
+                    values[index, 0] = b.named(_add_layer(b, layers[index], layers, values), names[index])
         outputs = [values[index, 0] for index in sinks]
         return b.finish(outputs, str(path))
 
@@ -80,10 +82,9 @@ def _bound(layers: dict[int, Any], kind: str, ids: list[int], versions: Any) -> 
 
 def _input_type(layer: Any) -> TensorType:
     with located(layer.origin):
-        if len(layer.base.outputs) != 1:
-            raise ModelError("an input needs one output slot")
-        info = require_float32(layer.base.outputs[0].info)
-    return TensorType(FLOAT32, declared_shape(layer.origin.name, info.shape.tolist()))
+        info = _info(layer)
+        dtype = dtype_of(info)
+    return TensorType(dtype, declared_shape(layer.origin.name, info.shape.tolist()))
 
 
 def _in_order(layers: dict[int, Any]) -> list[int]:
@@ -100,17 +101,28 @@ def _in_order(layers: dict[int, Any]) -> list[int]:
         raise ModelError(f"the layers {', '.join(names)} feed each other in a cycle") from None
 
 
-def _add_layer(b: Builder, layer: Any, name: str, values: dict[tuple[int, int], Value]) -> Value:
-    with b.layer(layer.origin):
-        operands = _operands(layer, values)
-        for slot in layer.base.outputs:
-            require_float32(slot.info)
-        return b.named(LAYERS[layer.table_kind](b, layer, operands), name)
+def _add_layer(b: Builder, layer: Any, layers: dict[int, Any], values: dict[tuple[int, int], Value]) -> Value:
+    sources = _sources(layer, values)
+    operands = [values[source] for source in sources]
+    if layer.table_kind in MOVERS:
+        result = LAYERS[layer.table_kind](b, layer, operands)
+        if layer.table_kind != "Output" and dtype_of(_info(layer), is_constant=True) != result.dtype:
+            raise ModelError(f"its result holds {result.dtype}, but is stated to have another data type")
+        return result
+    reals = [as_real(b, value, _info(layers[index])) for value, (index, _) in zip(operands, sources, strict=True)]
+    return as_stored(b, LAYERS[layer.table_kind](b, layer, reals), _info(layer))
 
 
-def _operands(layer: Any, values: dict[tuple[int, int], Value]) -> Sequence[Value]:
+def _info(layer: Any) -> Any:
+    """That of its result."""
+    if len(layer.base.outputs) != 1:
+        raise ModelError(f"{layer.origin} needs one output slot")
+    return layer.base.outputs[0].info
+
+
+def _sources(layer: Any, values: dict[tuple[int, int], Value]) -> Sequence[tuple[int, int]]:
     slots = sorted(layer.base.inputs, key=lambda slot: slot.index)
     for slot in slots:
         if slot.source not in values:
             raise ModelError(f"its input {slot.index} is connected to nothing")
-    return [values[slot.source] for slot in slots]
+    return [slot.source for slot in slots]

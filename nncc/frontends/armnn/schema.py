@@ -42,6 +42,8 @@ LAYER_KINDS = {
     "Floor": LayerKind(24, 22),
     "Subtraction": LayerKind(27, 26),
     "Mean": LayerKind(30, 29, "axes:[I] keep:B"),
+    "Quantize": LayerKind(37, 35),
+    "Dequantize": LayerKind(38, 36),
     "Concat": LayerKind(41, 39, "axis:I views:I rank:I origins:[Origin]"),
     "Prelu": LayerKind(43, 41),
     "TransposeConvolution2d": LayerKind(44, 42, f"{_PADS} stride_x:I stride_y:I has_bias:B layout:b=1", _WEIGHTS),
@@ -54,6 +56,7 @@ LAYER_KINDS = {
 NHWC = 0
 NCHW = 1
 FLOAT32_CODE = 1
+DATA_TYPES = {FLOAT32_CODE: "f32", 2: "u8", 3: "i32", 5: "i16", 6: "u8", 7: "i16", 8: "i8", 9: "i8"}
 INT_DATA_TAG = 3
 """Float32 is stored as its bits, under the tag of int32."""
 ACTIVATIONS = (
@@ -90,7 +93,7 @@ _TABLES = {
     "Bindable": "base:Base binding:i",
     "InputSlot": "index:I source:pair",
     "OutputSlot": "index:I info:Info",
-    "Info": "shape:[I] data_type:b",
+    "Info": "shape:[I] data_type:b scale:f=1 zero:i scales:[f] axis:I",
     "Const": "info:Info tag:B data:*",
     "Origin": "corner:[I]",
     "Bytes": "numbers:[b]",

@@ -8,7 +8,8 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
 
 from nncc import limits
 from nncc.errors import ModelError, UnsupportedError, quoted, refuse_layers, suggestion
-from nncc.frontends.onnx.operators import OPERATORS, importer_for
+from nncc.frontends.onnx.operators import DOMAINS, OPERATORS, importer_for
+from nncc.frontends.onnx.operators.registry import Importer
 from nncc.frontends.onnx.tensors import ELEMENT_CODES, Tensors, text
 from nncc.ir.graph import Origin, Value
 from nncc.ir.types import OptionalType, SequenceType, Type
@@ -37,6 +38,16 @@ def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
 def origin_of(node: NodeProto) -> Origin:
     name = node.name or next(filter(None, node.output), "")
     return Origin(text(name), text(node.op_type))
+
+
+def importer_of(node: NodeProto, opsets: Opsets) -> Importer | None:
+    return importer_for(domain_of(node), text(node.op_type), _opset_of(node, opsets))
+
+
+def _opset_of(node: NodeProto, opsets: Opsets) -> int:
+    """ONNX Runtime takes its own operators even from a file that does not list their domain."""
+    domain = domain_of(node)
+    return opsets.get(domain, 1 if domain else 0)
 
 
 def is_defined_as_function(schema: Any) -> bool:
@@ -103,14 +114,17 @@ class Library:
 
 
 def _why_unsupported(node: NodeProto, opsets: Opsets) -> str | None:
-    if domain := domain_of(node):
+    domain = domain_of(node)
+    if domain not in DOMAINS:
         return f"operators of the domain {quoted(domain)} are not supported; export the model with standard ones"
-    opset = opsets.get("", 0)
-    if not 1 <= opset <= NEWEST_OPSET:
+    opset = _opset_of(node, opsets)
+    if not domain and not 1 <= opset <= NEWEST_OPSET:
         advice = "export it for one of them"
         raise UnsupportedError(f"it uses opset {opset}, but nncc knows opsets 1 to {NEWEST_OPSET}; {advice}")
-    if importer := importer_for(text(node.op_type), opset):
+    if importer := importer_of(node, opsets):
         known = [*importer.attributes, _IGNORED_ATTRIBUTE]
+    elif domain:
+        return f"this operator of the domain {quoted(domain)} is not supported; export the model with standard ones"
     elif (schema := _schema(node, opset)) is None:
         hint = "" if node.op_type in OPERATORS else suggestion(text(node.op_type), OPERATORS)
         return f"opset {opset} has no such operator{hint}"

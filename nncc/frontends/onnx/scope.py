@@ -11,8 +11,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from nncc import limits
 from nncc.errors import ModelError, UnsupportedError, quoted, suggestion
-from nncc.frontends.onnx.library import Library, Opsets, opsets_of, origin_of
-from nncc.frontends.onnx.operators import Subgraph, importer_for
+from nncc.frontends.onnx.library import Library, Opsets, importer_of, opsets_of, origin_of
+from nncc.frontends.onnx.operators import Subgraph
 from nncc.frontends.onnx.ordering import in_running_order
 from nncc.frontends.onnx.ranks import for_any_rank
 from nncc.frontends.onnx.tensors import text, type_of
@@ -79,15 +79,14 @@ class Scope:
         function = self.library.local_function(node)
         if function is not None:
             return self._expand(function, function.attribute_proto, node, inputs)
-        opset = self.opsets.get("", 0)
-        if importer := importer_for(text(node.op_type), opset):
+        if importer := importer_of(node, self.opsets):
             attributes = {text(attribute.name): self._decoded(attribute) for attribute in node.attribute}
             layer = functools.partial(importer.run, attributes=attributes, outputs=len(node.output))
             # A subgraph reads this scope's values, so it cannot move into a branch. Its own nodes see to their ranks.
             has_subgraphs = any(isinstance(attribute, Subgraph) for attribute in attributes.values())
             return layer(self.builder, inputs) if has_subgraphs else for_any_rank(self.builder, layer, inputs)
         self.builder.pinned = True  # the definition may be written for these sizes
-        function, defaults = self.library.standard_function(node, opset, inputs)
+        function, defaults = self.library.standard_function(node, self.opsets.get("", 0), inputs)
         return self._expand(function, defaults, node, inputs)
 
     def _expand(

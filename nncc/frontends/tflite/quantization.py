@@ -1,16 +1,19 @@
-"""Between integers and real numbers, and TFLite's own fixed-point rescaling."""
+"""Between a file's quantised tensors and the IR's ops."""
 
 import enum
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from nncc.errors import ModelError, UnsupportedError, quoted
-from nncc.frontends.tflite.reader import Quantization, Tensor
-from nncc.ir import compose, ops
+from nncc.frontends.tflite.reader import Tensor
+from nncc.ir import compose, ops, steps
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
-from nncc.ir.types import FLOAT32, INT32, Array, kind_of, normalize_axis
+from nncc.ir.op import Op
+from nncc.ir.ops import Scaled, StepRounding, Unary
+from nncc.ir.scale_checks import check_scale
+from nncc.ir.types import kind_of
 
 
 class Activation(enum.IntEnum):
@@ -30,99 +33,73 @@ _BOUNDS: dict[int, tuple[int | None, int | None]] = {
     Activation.RELU_N1_TO_1: (-1, 1),
     Activation.RELU6: (0, 6),
 }
-_FRACTION_BITS = 31
-_MOST_STEPS = 2**30
-"""Keeps a bound inside int32, however small the scale."""
 
 
 def is_quantized(tensor: Tensor | None) -> bool:
     return tensor is not None and tensor.quantization is not None and kind_of(tensor.dtype) == "i"
 
 
-def parameters(tensor: Tensor | None) -> Quantization:
+def scaled(b: Builder, x: Value, tensor: Tensor | None) -> Scaled[Value]:
+    """`x` with the tensor's scales and zero points."""
     if tensor is None or tensor.quantization is None or not is_quantized(tensor):
         raise ModelError("some of its tensors are quantised and others are not")
     found = tensor.quantization
     bounds = np.iinfo(tensor.dtype)
-    good_scales = np.isfinite(found.scales) & (found.scales > 0)
-    good_zeros = (found.zeros >= bounds.min) & (found.zeros <= bounds.max)
-    if not (good_scales & good_zeros).all():
-        raise ModelError(f"tensor {quoted(tensor.name)} has a scale that is not above 0, or a zero point out of range")
-    return found
+    if not ((found.zeros >= bounds.min) & (found.zeros <= bounds.max)).all():
+        raise ModelError(f"tensor {quoted(tensor.name)} has a zero point that {tensor.dtype} cannot hold")
+    zeros = found.zeros if np.ptp(found.zeros) else found.zeros[0]
+    scale = b.constant(found.scales.squeeze(), name=b.fresh_name(f"{tensor.name}.scale"))
+    zero = b.constant(zeros, tensor.dtype, b.fresh_name(f"{tensor.name}.zero"))
+    axis = 0 if x.tensor.rank == 1 else found.axis  # the axis that a bias states is not to be trusted
+    result = Scaled(x, scale, zero, axis)
+    check_scale(result)
+    return result
 
 
-def scale_and_zero(tensor: Tensor | None) -> tuple[float, int]:
-    found = parameters(tensor)
-    if len(found.scales) != 1:
-        raise UnsupportedError("only weights may have a scale for each channel")
-    return float(found.scales[0]), int(found.zeros[0])
+def with_one_scale(b: Builder, x: Value, tensor: Tensor | None) -> Scaled[Value]:
+    """For what is no weight."""
+    name = quoted(tensor.name if tensor else "")
+    if tensor and tensor.quantization and len(tensor.quantization.scales) != 1:
+        raise UnsupportedError(f"only weights may have a scale for each channel, but tensor {name} has")
+    result = scaled(b, x, tensor)
+    if not result.scale.number:
+        raise ModelError(f"tensor {name} has a scale of 0, so it can hold no result; quantise the model again")
+    return result
 
 
-def scale_of(tensor: Tensor | None) -> float:
-    return scale_and_zero(tensor)[0]
+def quantized(b: Builder, y: Value, tensor: Tensor) -> Value:
+    _, scale, zero, *_ = with_one_scale(b, y, tensor)
+    return b.apply(ops.Quantize(rounding=StepRounding.AWAY), b.cast(y, scale.dtype), scale, zero)
 
 
-def centred(b: Builder, x: Value, tensor: Tensor | None) -> Value:
-    """The integers less their zero point, so that padding with 0 is right."""
-    found = parameters(tensor)
-    wide = b.cast(x, INT32)
-    if not found.zeros.any():
-        return wide
-    zeros = _lined_up(b, found.zeros.astype(INT32), found, x)
-    return b.sub(wide, zeros)
+def in_integers(
+    b: Builder, op: Op, sources: Sequence[Scaled[Value]], result: Tensor, bias: Value | None = None
+) -> Value:
+    target = with_one_scale(b, sources[0].tensor, result)
+    return steps.quantized(b, ops.Quantized(op, StepRounding.FIXED_POINT), sources, target, bias)
 
 
-def dequantized(b: Builder, x: Value, tensor: Tensor) -> Value:
-    found = parameters(tensor)
-    steps = b.cast(centred(b, x, tensor), FLOAT32)
-    return b.mul(steps, _lined_up(b, found.scales, found, x))
+def activated(b: Builder, y: Value, code: int) -> Value:
+    low, high = _bounds(code)
+    return b.apply(Unary.RELU, y) if (low, high) == (0, None) else compose.clip(b, y, low, high)
 
 
-def quantized(b: Builder, x: Value, tensor: Tensor) -> Value:
-    scale, zero = scale_and_zero(tensor)
-    steps = compose.round_half_away(b, b.div(x, scale))
-    return compose.quantize(b, steps, zero, tensor.dtype)
+def activated_integers(b: Builder, y: Value, tensor: Tensor, code: int) -> Value:
+    """Converters mostly choose the scale so that the type's range is the activation's, which then does nothing."""
+    stored = scaled(b, y, tensor)
+    limits = np.iinfo(tensor.dtype)
+    (zero,) = stored.zero.integers
+    scale = stored.scale.number or 0
+    low, high = _bounds(code)
+    is_idle_below = low is None or low < (limits.min - zero + 0.5) * scale
+    is_idle_above = high is None or high > (limits.max - zero - 0.5) * scale
+    if is_idle_below and is_idle_above:
+        return y
+    return quantized(b, activated(b, steps.dequantized(b, stored), code), tensor)
 
 
-def rescaled(b: Builder, x: Value, factors: Array | float) -> Value:
-    """Times real factors, each a 31-bit fraction and a power of two."""
-    one = 2**_FRACTION_BITS
-    fractions, exponents = np.frexp(np.squeeze(factors))
-    multipliers = np.floor(fractions * one + 0.5)
-    # A fraction that rounds up to 1 does not fit, so it becomes a half of the next power of two.
-    overflows = multipliers == one
-    multipliers = np.where(overflows, one // 2, multipliers)
-    multipliers = np.where(exponents < -_FRACTION_BITS, 0, multipliers)
-    operands = [b.constant(numbers, INT32) for numbers in (multipliers, exponents + overflows)]
-    return b.apply(ops.Requantize(), x, *operands)
-
-
-def activation_bounds(code: int) -> tuple[int | None, int | None]:
+def _bounds(code: int) -> tuple[int | None, int | None]:
     if code not in _BOUNDS:
         name = Activation(code).name if code in list(Activation) else code
         raise UnsupportedError(f"the fused activation {name} is not supported")
     return _BOUNDS[code]
-
-
-def stored(b: Builder, steps: Value, tensor: Tensor, activation: int) -> Value:
-    """Whole steps of the tensor's scale, as its integers, after a fused activation."""
-    scale, zero = scale_and_zero(tensor)
-    low, high = (_in_steps(bound, scale) for bound in activation_bounds(activation))
-    activated = compose.clip(b, steps, low, high)
-    return compose.quantize(b, activated, zero, tensor.dtype)
-
-
-def _in_steps(bound: int | None, scale: float) -> int | None:
-    """Halves go away from zero."""
-    if bound is None:
-        return None
-    magnitude = min(abs(bound) / scale + 0.5, _MOST_STEPS)
-    return int(math.copysign(magnitude, bound))
-
-
-def _lined_up(b: Builder, numbers: Array, quantization: Quantization, x: Value) -> Array:
-    rank = b.rank(x)
-    if len(numbers) == 1 or rank == 1:  # the axis that a bias states is not to be trusted
-        return numbers.squeeze()
-    later_axes = rank - 1 - normalize_axis(quantization.axis, rank)
-    return numbers.reshape(-1, *[1] * later_axes)

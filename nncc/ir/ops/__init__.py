@@ -18,7 +18,17 @@ from nncc.ir.ops.indexing import Gather, GatherElements, GatherNd, NonZero, Rang
 from nncc.ir.ops.movement import END, Broadcast, Concat, Pad, PadMode, Slice, Tile, Transpose
 from nncc.ir.ops.numerical import BitCast, Determinant, Fourier, Random
 from nncc.ir.ops.ordering import ArgMax, Cumulative, NonMaxSuppression, TopK, Unique
-from nncc.ir.ops.quantized import Requantize
+from nncc.ir.ops.quantized import (
+    Dequantize,
+    DynamicQuantize,
+    IntegerProduct,
+    Quantize,
+    Quantized,
+    Quantizing,
+    Requantize,
+    Scaled,
+    StepRounding,
+)
 from nncc.ir.ops.reductions import BatchNorm, Lrn, MatMul, Reduce, Reduction, Softmax
 from nncc.ir.ops.sampling import (
     Aspect,
@@ -51,7 +61,9 @@ __all__ = [
     "ConvTranspose",
     "Coordinates",
     "Cumulative",
+    "Dequantize",
     "Determinant",
+    "DynamicQuantize",
     "Elementwise",
     "Empty",
     "Fail",
@@ -63,6 +75,7 @@ __all__ = [
     "GridSample",
     "Identity",
     "If",
+    "IntegerProduct",
     "Interpolation",
     "Loop",
     "Lrn",
@@ -79,6 +92,9 @@ __all__ = [
     "Pool",
     "PoolArgMax",
     "Pooling",
+    "Quantize",
+    "Quantized",
+    "Quantizing",
     "Random",
     "Range",
     "Reduce",
@@ -89,6 +105,7 @@ __all__ = [
     "Resize",
     "RoiAlign",
     "RoiPool",
+    "Scaled",
     "ScatterElements",
     "ScatterNd",
     "Select",
@@ -102,6 +119,7 @@ __all__ = [
     "Slice",
     "Softmax",
     "Squeeze",
+    "StepRounding",
     "Tile",
     "TopK",
     "Transpose",

@@ -126,7 +126,7 @@ class _GraphParser:
         scanner = self._scanner
         known = scanner.choice(mnemonics(), "an op")
         operands = self._operands() if scanner.line_has("%") else []
-        op = known if isinstance(known, Op) else self._op(known)
+        op = self._op(known)
         stated = self._separated(scanner.type) if scanner.accept(":") else []
         with self._builder.layer(self._origin()):
             op = typed_for(op, [value.type for value in operands], self._builder.fold)
@@ -139,6 +139,8 @@ class _GraphParser:
         return results
 
     def _op(self, cls: Any) -> Op:
+        if isinstance(cls, Op):  # the member of an enum
+            return cls
         annotations = _annotations(cls)
         given = {}
         while self._scanner.peek(WORD + "="):
@@ -152,7 +154,19 @@ class _GraphParser:
         return op
 
     def _attribute(self, annotation: Any) -> Any:
+        if annotation is Op:
+            return self._inner_op()
         return self._subgraph() if annotation is Graph else self._scanner.value(annotation)
+
+    def _inner_op(self) -> Op:
+        """It holds no op itself, so a text cannot nest them without end."""
+        self._scanner.expect(r"\(")
+        known = self._scanner.choice(mnemonics(), "an op")
+        if not isinstance(known, Op) and Op in _annotations(known).values():
+            raise self._scanner.error(f"{mnemonic_of(known)} cannot be part of another op")
+        op = self._op(known)
+        self._scanner.expect(r"\)")
+        return op
 
     def _construct(self, cls: Any, given: dict[str, Any]) -> Any:
         for field in dataclasses.fields(cls):

@@ -10,6 +10,7 @@ import numpy as np
 
 from nncc.ir.dims import UNKNOWN, Dim, Symbol, spelt
 from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.op import Op
 from nncc.ir.ops import Windowed
 from nncc.ir.padding import Window
 from nncc.ir.spelling import spelt_name, spelt_string
@@ -46,6 +47,8 @@ def format_attribute(value: Any, store: Store | None = None) -> str:
     match value:
         case bool():
             return str(value).lower()
+        case Op():
+            return "(" + " ".join([value.mnemonic, *_settings(value, store)]) + ")"
         case enum.Enum():
             return str(value.value)
         case np.dtype():
@@ -105,15 +108,19 @@ def _lines(graph: Graph, input_types: Sequence[Type], store: Store | None) -> It
 
 def _node(node: Node, store: Store | None) -> str:
     text = f"{_references(node.outputs)} = {node.op.mnemonic} {_references(node.inputs)}".rstrip()
-    listed = dict(attributes(node.op))
-    if store and isinstance(node.op, Windowed) and node.op.window.fixed_pads is None:
-        listed.pop("pads", None)
-    if listed:
-        text += "  " + " ".join(f"{name}={format_attribute(value, store)}" for name, value in listed.items())
+    if settings := _settings(node.op, store):
+        text += "  " + " ".join(settings)
     text += " : " + ", ".join(format_attribute(value.type, store) for value in node.outputs)
     if node.origin:
         text += f"  @{spelt_name(node.origin.kind)}({spelt_string(node.origin.name)})"
     return text
+
+
+def _settings(op: Op, store: Store | None) -> list[str]:
+    listed = dict(attributes(op))
+    if store and isinstance(op, Windowed) and op.window.fixed_pads is None:
+        listed.pop("pads", None)
+    return [f"{name}={format_attribute(value, store)}" for name, value in listed.items()]
 
 
 def _elements(constant: Value, store: Store | None) -> str:

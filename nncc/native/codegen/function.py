@@ -77,10 +77,7 @@ class Function(Emitter):
 
     def shuffle(self, vector: CodeValue, lanes: Sequence[int]) -> CodeValue:
         """Lanes beyond the vector's own are zeros."""
-        count = len(lanes)
-        listed = ", ".join(f"i32 {lane}" for lane in lanes)
-        instruction = f"shufflevector {vector}, {vector.type} zeroinitializer, <{count} x i32> <{listed}>"
-        return self.value(f"<{count} x {vector.element}>", instruction).with_sign(is_unsigned=vector.is_unsigned)
+        return vector.mixed(CodeValue(self, vector.type, "zeroinitializer"), lanes)
 
     def stack(self, element: str, count: int) -> Pointer:
         return Pointer(self, element, self.allocate(element, count))

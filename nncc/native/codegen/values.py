@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from nncc.native.codegen.emitter import Emitter
@@ -59,6 +60,11 @@ class CodeValue:
     def bits(self) -> int:
         return Element(self.element).bits
 
+    @property
+    def count(self) -> int:
+        """Of a vector's lanes."""
+        return int(self.type[1:].partition(" ")[0])
+
     def with_sign(self, *, is_unsigned: bool) -> CodeValue:
         return CodeValue(self.code, self.type, self.name, is_unsigned=is_unsigned)
 
@@ -95,15 +101,28 @@ class CodeValue:
         elif self.is_float and to.is_float:
             result = self.convert("fpext" if to.bits > self.bits else "fptrunc", to.name)
         elif self.is_float:
-            # Without the freeze, LLVM may take it for granted that the number fits.
-            whole = self.convert("fptosi", WORD)
-            result = whole._derived(whole.type, f"freeze {whole}").cast(to)
+            result = self.convert("fptosi", WORD).frozen().cast(to)
         elif to.is_float:
             result = self.convert("uitofp" if self.is_unsigned else "sitofp", to.name)
         else:
             widening = "zext" if self.is_unsigned else "sext"
             result = self.convert(widening if to.bits > self.bits else "trunc", to.name)
         return result.with_sign(is_unsigned=to.is_unsigned)
+
+    def frozen(self) -> CodeValue:
+        """What is undefined becomes some number. Otherwise LLVM takes all that follows from it to be undefined too."""
+        return self._derived(self.type, f"freeze {self}")
+
+    def seen_as(self, element: str) -> CodeValue:
+        """The bits of a vector as other elements, and so perhaps in another number of lanes."""
+        type = f"<{self.count * self.bits // Element(element).bits} x {element}>"
+        return self._derived(type, f"bitcast {self} to {type}").with_sign(is_unsigned=False)
+
+    def mixed(self, other: CodeValue, lanes: Sequence[int | None]) -> CodeValue:
+        """The listed lanes of two vectors, counted on through the second. None is a lane that does not matter."""
+        listed = ", ".join("i32 poison" if lane is None else f"i32 {lane}" for lane in lanes)
+        instruction = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{listed}>"
+        return self._derived(f"<{len(lanes)} x {self.element}>", instruction)
 
     def intrinsic(self, name: str, *others: Number) -> CodeValue:
         callee = f"llvm.{name}.{mangled(self.type)}"
@@ -162,7 +181,7 @@ class CodeValue:
         return self ^ -1
 
     def __lshift__(self, other: Number) -> CodeValue:
-        return self.operate("shl", "", other)
+        return self if _is(other, 0) else self.operate("shl", "", other)
 
     def __rshift__(self, other: Number) -> CodeValue:
         return self.operate("lshr" if self.is_unsigned else "ashr", "", other)

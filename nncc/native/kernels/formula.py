@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from nncc.native.codegen import transcendental
+from nncc.native.codegen import quantized, transcendental
 from nncc.native.codegen.values import TRUTH, CodeValue, Element
 
 ELEMENTS = {
@@ -59,6 +59,14 @@ class Lookup:
 
 
 @dataclass(frozen=True, slots=True)
+class Entry:
+    """Of an operand that is a table of 256 bytes, at the bits of a term."""
+
+    operand: int
+    term: int
+
+
+@dataclass(frozen=True, slots=True)
 class Power:
     base: int
     exponent: float
@@ -72,7 +80,7 @@ class Operation:
     terms: tuple[int, ...]
 
 
-Term: TypeAlias = Result | Immediate | Position | Conversion | Load | Lookup | Power | Operation
+Term: TypeAlias = Result | Immediate | Position | Conversion | Load | Lookup | Entry | Power | Operation
 
 
 def _sign(x: CodeValue) -> CodeValue:
@@ -149,9 +157,12 @@ OPERATIONS: dict[str, Callable[..., CodeValue]] = {
     "less": lambda a, b: a < b,
     "less_equal": lambda a, b: a <= b,
     "select": CodeValue.select,
+    "exact": lambda x: x.convert("fptosi", "i32"),
+    "saturated": quantized.saturated,
+    "fixed_product": quantized.fixed_product,
 }
 DIVISIONS = {"div", "rem", "mod"}
-_LONG_OPERATIONS = {"exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf"}
+_LONG_OPERATIONS = {"exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "fixed_product"}
 _MOST_SHORT_TERMS = 24
 """So many plain terms are about as much code as one long operation."""
 
@@ -189,4 +200,4 @@ class Formula:
 def _is_long(term: Term) -> bool:
     if isinstance(term, Operation):
         return term.name in _LONG_OPERATIONS
-    return isinstance(term, Power)
+    return isinstance(term, Power | Entry)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nncc.native.codegen import transcendental
+from nncc.native.codegen import quantized, transcendental
 from nncc.native.codegen.function import Function
 from nncc.native.codegen.kernel import Addresses, report_fault
 from nncc.native.codegen.lanes import Lanes
@@ -14,6 +14,7 @@ from nncc.native.kernels.formula import (
     ELEMENTS,
     OPERATIONS,
     Conversion,
+    Entry,
     Formula,
     Immediate,
     Load,
@@ -123,6 +124,9 @@ class Row:
                     value = values[earlier].cast(ELEMENTS[dtype])
                 case Load(operand) | Lookup(operand):
                     value = self._load(operand, column, lanes)
+                case Entry(operand, earlier):
+                    entries = quantized.entries(lanes.f, self._starts[operand], values[earlier])
+                    value = entries.cast(ELEMENTS[self._accesses[operand].dtype])
                 case Power(base, exponent):
                     value = transcendental.power(values[base], exponent)
                 case Operation(name, terms):

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from nncc.ir.dims import ceil_div
+from nncc.ir.types import DTYPES
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Addresses, Kernel, Place, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import VARIES, Lanes, vector_start
 from nncc.native.codegen.values import WORD, CodeValue, Index, Pointer
-from nncc.native.kernels.formula import Formula
+from nncc.native.kernels.dots import FLOATS, Dot
+from nncc.native.kernels.formula import ELEMENTS, Formula
 from nncc.native.kernels.operands import Operands, Row
 from nncc.native.kernels.space import Space
-from nncc.native.views import FLOAT_BYTES
 
 MOST_BLOCK_ROWS = 256
 """The tables of a block's rows lie on the stack, so their length is built into the code."""
@@ -72,19 +73,22 @@ class Product(Kernel):
     """If it is known, the right matrix is packed: panel by panel, in the order of reading."""
     panels: int = 1
     """How many packed ones a tile spans. `vectors` counts those of all, and the arguments count whole tiles."""
+    dot: Dot = FLOATS
+    ragged: int = 0
+    """If a run is no whole number of words: the elements in its last, which moves back to end where the run ends."""
 
     @property
     def is_packed(self) -> bool:
         return self.live_lanes != VARIES
 
-    @staticmethod
-    def prefetches(panel_width: int, unroll: int) -> int:
+    def prefetches(self, panel_width: int) -> int:
         """In each round of the inner loop."""
-        bytes_read = FLOAT_BYTES * panel_width * unroll
+        bytes_read = self.dot.word_bytes * panel_width * self.unroll
         return ceil_div(bytes_read, _PREFETCHING_TILES * CACHE_LINE)
 
     def emit(self, f: Function, item: CodeValue) -> None:
         a: _Arguments = read_arguments(f, _Arguments)
+        a = a._replace(left=a.left.to(ELEMENTS[self.dot.left].name), right=a.right.to(ELEMENTS[self.dot.word].name))
         operands = Operands(f, self.formula, a.addresses, a.details)
         rest, panel_block = divmod(item, a.panel_blocks)
         matrix, row_block = divmod(rest, a.row_blocks)
@@ -147,7 +151,7 @@ class Product(Kernel):
             # Like a vector, a panel that does not exist repeats the last one.
             starts = [start + (number * self.panels + k).at_most(last) * a.right_stride for k in range(self.panels)]
             columns = [column.at_most(self._in_last_panel(a, lanes, last, k)) for k, column in enumerate(columns)]
-        return _Panel(starts, columns, lanes, prefetched=Variable(a.right_stride * FLOAT_BYTES))
+        return _Panel(starts, columns, lanes, prefetched=Variable(a.right_stride * self.dot.word_bytes))
 
     def _in_last_panel(self, a: _Arguments, lanes: Lanes, last: CodeValue, vector: int) -> CodeValue:
         """Where the vector starts that has this one's place in the last panel."""
@@ -162,24 +166,28 @@ class Product(Kernel):
                 continue
             for row in range(self.rows):
                 start = operands.start(operand) + panel.columns[0] + tables[operand][row]
-                for offset in range(0, width, CACHE_LINE // FLOAT_BYTES):
+                for offset in range(0, width, CACHE_LINE // DTYPES[access.dtype].itemsize):
                     (start + offset).prefetch(level=1)
 
     def _sums(self, f: Function, a: _Arguments, lefts: list[Pointer], panel: _Panel) -> list[list[CodeValue]]:
         """The tile: for each row, its vectors."""
-        zeros = f.floats(0.0)
+        dot = self.dot
+        zeros = f.filled(ELEMENTS[dot.total], 0)
         sums = [[Variable(zeros) for _ in panel.columns] for _ in lefts]
         position = Variable(f.word(0))
         for tap in f.range(a.tap_count):
             first = a.taps[tap]
-            for k in f.range(first, first + a.depth, self.unroll):
+            for k in f.range(first, first + a.depth, self.unroll * dot.count):
                 weights_at = [start + position.value for start in panel.starts]
                 for step in range(self.unroll):
                     weights = self._weights(a, panel, weights_at, step)
+                    place, shift = k, step * dot.count
+                    if self.ragged and step == self.unroll - 1:
+                        place, shift = (k + shift).at_most(first + a.depth - self.ragged), 0
                     for left, row in zip(lefts, sums, strict=True):
-                        factor = f.splat((left + k)[step])
+                        factor = dot.repeated(f, left + place + shift, self.ragged or dot.count)
                         for total, weight in zip(row, weights, strict=True):
-                            total.value = factor.times_plus(weight, total.value)
+                            total.value = dot.add(total.value, factor, weight)
                 self._advance(a, panel, position)
         return [[total.value for total in row] for row in sums]
 
@@ -190,7 +198,7 @@ class Product(Kernel):
         f = panel.lanes.f
         per_panel = self.vectors // self.panels
         vectors = range(step * per_panel, (step + 1) * per_panel)
-        return [(start + vector * f.lanes).load(f.vector) for start in starts for vector in vectors]
+        return [(start + vector * f.lanes).load(f.vector_of(start.element)) for start in starts for vector in vectors]
 
     def _advance(self, a: _Arguments, panel: _Panel, position: Variable) -> None:
         """Ends a round of the inner loop."""
@@ -202,7 +210,7 @@ class Product(Kernel):
         # Several panels side by side are streams that the processor follows by itself.
         if self.panels > 1:
             return
-        for _ in range(self.prefetches(width, self.unroll)):
+        for _ in range(self.prefetches(width)):
             (panel.starts[0].to("i8") + panel.prefetched.value).prefetch(level=2)
             panel.prefetched.value += a.prefetch_step
 

@@ -1,6 +1,5 @@
 """Windows that keep the channels apart: depthwise convolutions and pools. Vectors lie along the channels."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple
@@ -10,8 +9,10 @@ from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Addresses, Kernel, Place, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
 from nncc.native.codegen.values import CodeValue, Index, Pointer
-from nncc.native.kernels.formula import Formula
+from nncc.native.kernels.dots import FLOATS, Dot
+from nncc.native.kernels.formula import ELEMENTS, Formula
 from nncc.native.kernels.operands import Operands, Row
+from nncc.native.kernels.reduction import neutral
 from nncc.native.kernels.space import Space, advanced
 
 WindowOperation = Literal["weigh", "add", "max"]
@@ -52,6 +53,7 @@ class WindowArguments(NamedTuple, Generic[Word, Words, Place, Places]):
     pad: Word
     channels: Word
     tap_count: Word
+    stack_stride: Word
 
 
 _Arguments = WindowArguments[CodeValue, Pointer, Pointer, Addresses]
@@ -99,9 +101,17 @@ class WindowKernel(Kernel):
     pixel_strides: tuple[int | None, ...]
     """Those of the arguments that are the same at every call."""
     live_lanes: int
+    margin: int
+    """With ordinary pads, only so many cells at each end of a tile can lie outside."""
+    dtype: str = "f32"
+    dot: Dot = FLOATS
+    stack: int = 1
+    """A tap of integer weights is a word, for so many cells that lie a `stack_stride` apart."""
 
     def emit(self, f: Function, item: CodeValue) -> None:
         a: _Arguments = read_arguments(f, _Arguments)
+        cell, word = ELEMENTS[self.dtype].name, ELEMENTS[self.dot.word].name
+        a = a._replace(source=a.source.to(cell), padding=a.padding.to(cell), weights=a.weights.to(word))
         operands = Operands(f, self.formula, a.addresses, a.details)
         for lanes, number in self._lines(f, a, item):
             offsets = Space(f, a.space, len(operands)).offsets(number)
@@ -147,8 +157,7 @@ class WindowKernel(Kernel):
         *output_strides, pixel_stride = self._strides(a)
         span = (self.taps - 1) * self.dilation + 1
         reach = (self.pixels - 1) * self.stride + span
-        # With ordinary pads, only the cells at a tile's two ends can lie outside.
-        margin = span // 2
+        margin = self.margin
         is_near = (left >= -margin) & (left + reach <= a.inputs + margin)
         for is_ordinary in f.cases(is_near & count.equals(self.pixels)):
             stretch = _Stretch(left, inside=range(margin, reach - margin) if is_ordinary else range(0))
@@ -156,7 +165,7 @@ class WindowKernel(Kernel):
                 channel = vector_start(start, a.channels)
                 weights = a.weights + start * a.tap_count
                 source = line.source + channel
-                totals = [Variable(f.floats(self._neutral)) for _ in range(self.pixels)]
+                totals = [Variable(self._neutral(f)) for _ in range(self.pixels)]
                 cells = source + left * pixel_stride
                 for row_cells, row_weights in _window_rows(f, cells, weights, line.outer_taps):
                     self._add_row(a, lanes, totals, row_cells, row_weights, stretch)
@@ -176,15 +185,16 @@ class WindowKernel(Kernel):
         for first_tap in [0] if is_unrolled else f.range(self.taps):
             factors = []
             if self.operation == "weigh":
-                factors = [(weights + (first_tap + tap) * f.lanes).load(f.vector) for tap in taps]
+                factors = [(weights + (first_tap + tap) * f.lanes).load(f.vector_of(weights.element)) for tap in taps]
             # Each cell is loaded once, for all the windows of the tile that hold it.
             for distance, uses in self._uses(taps):
                 place = first_tap * self.dilation + distance
-                address = cells + place * pixel_stride
+                addresses = [cells + place * pixel_stride]
+                addresses += [addresses[0] + a.stack_stride * above for above in range(1, self.stack)]
                 if not is_unrolled or distance not in stretch.inside:
                     is_inside = (stretch.left + place).is_index_of(a.inputs)
-                    address = a.padding.unless(is_inside, address)
-                cell = lanes.load(address)
+                    addresses = [a.padding.unless(is_inside, address) for address in addresses]
+                cell = self._cell([lanes.load(address) for address in addresses])
                 for pixel, tap in uses:
                     factor = factors[tap] if factors else None
                     totals[pixel].value = self._combined(totals[pixel].value, cell, factor)
@@ -198,13 +208,20 @@ class WindowKernel(Kernel):
                 uses.setdefault(distance, []).append((pixel, tap))
         return sorted(uses.items())
 
-    @property
-    def _neutral(self) -> float:
-        return -math.inf if self.operation == "max" else 0.0
+    def _neutral(self, f: Function) -> CodeValue:
+        if self.operation == "weigh":
+            return f.filled(ELEMENTS[self.dot.total], 0)
+        element = ELEMENTS[self.dtype]
+        return f.filled(element, neutral(self.operation, element))
+
+    def _cell(self, stacked: list[CodeValue]) -> CodeValue:
+        if self.dot.count > 1:
+            return self.dot.interleaved(stacked)
+        return stacked[0].cast(ELEMENTS[self.dtype])
 
     def _combined(self, total: CodeValue, cell: CodeValue, factor: CodeValue | None) -> CodeValue:
         if factor is not None:
-            return cell.times_plus(factor, total)
+            return self.dot.add(total, cell, factor)
         return transcendental.maximum(total, cell) if self.operation == "max" else total + cell
 
     def _live(
@@ -216,7 +233,7 @@ class WindowKernel(Kernel):
             return
         spilled = f.spill(results)
         for pixel in f.range(self.pixels if count is None else count):
-            yield pixel, spilled[pixel]
+            yield pixel, spilled[pixel].with_sign(is_unsigned=results[0].is_unsigned)
 
 
 def _taps_before(edge: Index, origin: CodeValue, dilation: CodeValue) -> CodeValue:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from nncc.ir.types import DTYPE_NAMES, FLOAT32, DType, kind_of
 from nncc.native.kernels.formula import (
     Access,
     Conversion,
+    Entry,
     Formula,
     Immediate,
     Load,
@@ -24,6 +26,7 @@ from nncc.native.kernels.formula import (
     Term,
 )
 from nncc.native.numbers import Number
+from nncc.native.tracing.primitives import Rounded, Tabled
 from nncc.native.views import Address, Cells, Region, View
 
 _COMMUTATIVE = {"add", "mul", "max", "min"}
@@ -110,16 +113,23 @@ class Expression:
     def extend(self, nodes: Sequence[Node], known: dict[Value, int], view_of: Callable[[Value], View]) -> None:
         """Adds elementwise nodes. `known` has the terms of values that are not in memory."""
 
-        def term_of(value: Value) -> int:
+        def term_of(value: Value, *, may_be_built_in: bool = True) -> int:
             if value not in known:
-                immediate = _immediate(value)
+                immediate = _immediate(value) if may_be_built_in else None
                 known[value] = self._add(immediate) if immediate else self.load(view_of(value))
             return known[value]
 
         # Where the kernel's own sum is rounded differently anyway, a quotient or a product may be too.
-        is_inexact = bool(self.terms) and isinstance(self.terms[0], Result)
+        is_inexact = bool(self.terms) and isinstance(self.terms[0], Result) and next(iter(known)).dtype == FLOAT32
         for node in nodes:
-            known[node.output] = self._add(self._term_for(node, term_of, is_inexact and node.output.dtype == FLOAT32))
+            is_inexact &= node.op is not Rounded.EXACT
+            if isinstance(node.op, Tabled):
+                index, table = node.inputs
+                term: Term = Entry(self._operand(view_of(table).laid_out((), ())), term_of(index))
+            else:
+                own_term_of = functools.partial(term_of, may_be_built_in=not _reads_zero_points(node))
+                term = self._term_for(node, own_term_of, is_inexact and node.output.dtype == FLOAT32)
+            known[node.output] = self._add(term)
 
     def _term_for(self, node: Node, term_of: Callable[[Value], int], is_inexact: bool) -> Term:
         name = node.op.mnemonic
@@ -149,9 +159,9 @@ class Expression:
     def sliced(self, axis: int, cells: Cells) -> Expression:
         return self.mapped(lambda view: view.sliced(axis, cells))
 
-    def with_zero_result(self) -> Expression:
+    def with_zero_result(self, dtype: str) -> Expression:
         """What is left of an expression made by `of_result` where the kernel has nothing to sum."""
-        return Expression(self.views, [Immediate(0.0), *self.terms[1:]])
+        return Expression(self.views, [Immediate(0, dtype), *self.terms[1:]])
 
     def bind(self, steps: Sequence[Number], *, mark_fixed: bool = False) -> Binding:
         """`steps` has each view's step along the kernel's vectors."""
@@ -184,6 +194,12 @@ class Expression:
     def _operand(self, view: View) -> int:
         self.views.append(view.broadcast(self.shape))
         return len(self.views) - 1
+
+
+def _reads_zero_points(node: Node) -> bool:
+    """These are round numbers, but each layer has its own."""
+    adds_integers = node.op in (Binary.ADD, Binary.SUB) and kind_of(node.output.dtype) == "i"
+    return adds_integers or isinstance(node.op, Rounded)
 
 
 def _immediate(value: Value) -> Immediate | None:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from nncc.ir import ops
 from nncc.ir.dims import Shape
 from nncc.ir.graph import Node, Origin, Value
-from nncc.native.tracing.primitives import Counting, Resample, Slide, Winograd
-from nncc.native.tracing.support import ELEMENTWISE
+from nncc.ir.types import FLOAT32
+from nncc.native.tracing.primitives import TERMS, Counting, Resample, Slide, Winograd
 
 Readers = Mapping[Value, Sequence[Node]]
 
 _TAKE_A_TAIL = (ops.Conv, ops.ConvTranspose, Winograd, Slide, ops.MatMul)
-_ARE_TERMS = (ops.Gather, ops.GatherElements, ops.GatherNd, Resample, Counting)
-_MOST_FUSED_NODES = 32
+_START_A_FORMULA = (ops.Gather, ops.GatherElements, ops.GatherNd, Resample, Counting)
+_MOST_FUSED_NODES = 40
 """A kernel holds several copies of its formula, so a formula without a bound would keep LLVM busy without one."""
 
 
@@ -50,7 +50,7 @@ def fuse(nodes: Sequence[Node], readers: Readers, kept: Collection[Value]) -> li
             walked = node.inputs[0] if isinstance(node.op, ops.Reduce) else value
             group = Group(node, walked.shape)
             groups.append(group)
-        if isinstance(node.op, ELEMENTWISE):
+        if isinstance(node.op, TERMS):
             group.elementwise.insert(0, node)
             open_groups[node] = group
         else:
@@ -63,13 +63,11 @@ def fuse(nodes: Sequence[Node], readers: Readers, kept: Collection[Value]) -> li
 def _accepts(group: Group, node: Node) -> bool:
     if group.shape != node.output.shape:
         return False
-    if isinstance(node.op, ELEMENTWISE):
+    if isinstance(node.op, TERMS):
         return len(group.elementwise) < _MOST_FUSED_NODES
     if group.layer is not None:
         return False
-    # The kernels that take a tail store floats.
-    takes_tail = isinstance(node.op, _TAKE_A_TAIL) and group.output.dtype == node.output.dtype
-    return takes_tail or isinstance(node.op, _ARE_TERMS)
+    return isinstance(node.op, _TAKE_A_TAIL + _START_A_FORMULA)
 
 
 class Chain(NamedTuple):
@@ -86,7 +84,7 @@ def chains(groups: Sequence[Group], readers: Readers, kept: Collection[Value]) -
         if len(readers[between]) != 1 or between in kept:
             continue
         (reader,) = readers[between]
-        is_depthwise = isinstance(reader.op, Slide) and reader.op.operation == "weigh"
+        is_depthwise = isinstance(reader.op, Slide) and reader.op.operation == "weigh" and between.dtype == FLOAT32
         if is_depthwise and reader in by_layer and reader.inputs[0] is between:
             yield Chain(first, by_layer[reader])
 

@@ -113,7 +113,7 @@ class GroupLowering:
         result = self._with_bias_and_tail(group, destination)
         match op := layer.op:
             case Slide():
-                windows.slide(schedule, op.operation, x, op.window, self._pads(op), result, *weights)
+                windows.slide(schedule, op, x, self._pads(op), result, *weights)
             case Winograd():
                 winograd.convolve(schedule, x, weights[0], op, self._pads(op), result)
             case ops.ConvTranspose():

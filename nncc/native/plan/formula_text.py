@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nncc.native.kernels.formula import (
     Conversion,
+    Entry,
     Formula,
     Immediate,
     Load,
@@ -41,7 +42,7 @@ def formula_text(formula: Formula, operands: Sequence[str]) -> str:
 def _earlier(term: Term) -> Sequence[int]:
     if isinstance(term, Power):
         return [term.base]
-    if isinstance(term, Conversion):
+    if isinstance(term, Conversion | Entry):
         return [term.term]
     return term.terms if isinstance(term, Operation) else ()
 
@@ -58,6 +59,8 @@ def _term(term: Term, texts: Sequence[str], operands: Sequence[str]) -> str:
             return operands[operand]
         case Lookup(operand, tables):
             return f"lookup({','.join(operands[number] for number in (operand, *tables))})"
+        case Entry(operand, earlier):
+            return f"entry({operands[operand]},{texts[earlier]})"
         case Power(base, exponent):
             return f"pow({texts[base]},{exponent:g})"
         case Operation(name, terms):

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nncc.ir.types import DTYPES
+from nncc.native.codegen.quantized import TABLE_BYTES
 from nncc.native.kernels.elementwise import Elementwise
-from nncc.native.kernels.formula import Formula, Lookup
+from nncc.native.kernels.formula import Entry, Formula, Lookup
 from nncc.native.kernels.operands import DETAIL_WORDS
 from nncc.native.kernels.product import Product
 from nncc.native.kernels.reduction import ReductionKernel
@@ -81,14 +82,15 @@ def _running_total(kernel: RunningTotal, a: Any, lanes: int) -> Reaches:
 def _product(kernel: Product, a: Any, lanes: int) -> Reaches:
     space = _space(a.space)
     width = kernel.vectors * lanes
-    depth = a.tap_count * a.depth
+    dot = kernel.dot
+    depth = a.tap_count * ceil_div(a.depth, dot.count)
     matrix = [(depth, a.right_stride), (a.columns, 1)]
     if kernel.is_packed:
         panel_width = width // kernel.panels
         matrix = [(ceil_div(a.columns, panel_width), a.right_stride), (depth * panel_width, 1)]
     others = {
-        "left": Reach(a.left, [*_walk(space, -2), (a.depth, 1)], offsets=a.taps),
-        "right": Reach(a.right, [*_walk(space, -1), *matrix]),
+        "left": Reach(a.left, [*_walk(space, -2), (a.depth, 1)], DTYPES[dot.left].itemsize, a.taps),
+        "right": Reach(a.right, [*_walk(space, -1), *matrix], dot.word_bytes),
     }
     parts = cells_of(space) // most(a.rows, 1) * a.row_blocks * a.panel_blocks
     blockings = (a.rows, a.block_rows, a.row_blocks), (a.columns, a.block_panels * width, a.panel_blocks)
@@ -101,12 +103,15 @@ def _window(kernel: WindowKernel, a: Any, lanes: int) -> Reaches:
     outer = [OuterAxis(*words) for words in _rows_of(a.axes, len(OuterAxis._fields))]
     samples = a.lines // most(product(axis.outputs for axis in outer), 1)
     lines = [(samples, a.sample_stride), *((axis.inputs, axis.input_stride) for axis in outer)]
+    cells = [*lines, (a.inputs, a.pixel_strides[-1]), (kernel.stack, a.stack_stride), (a.channels, 1)]
+    itemsize = DTYPES[kernel.dtype].itemsize
     others = {
-        "source": Reach(a.source, [*lines, (a.inputs, a.pixel_strides[-1]), (a.channels, 1)]),
-        "padding": Reach(a.padding, [(least(a.channels, lanes), 1)]),
+        "source": Reach(a.source, cells, itemsize),
+        "padding": Reach(a.padding, [(least(a.channels, lanes), 1)], itemsize),
     }
     if kernel.operation == "weigh":
-        others["weights"] = Reach(a.weights, [(ceil_div(a.channels, lanes) * lanes * a.tap_count, 1)])
+        words = ceil_div(a.channels, lanes) * lanes * a.tap_count
+        others["weights"] = Reach(a.weights, [(words, 1)], kernel.dot.word_bytes)
     operands = _operands(kernel.formula, a, [*_space(a.space), (a.outputs, a.pixel_strides)], a.channels)
     return Reaches(operands, others, ceil_div(a.lines, a.block_lines) * less(0, a.outputs))
 
@@ -152,6 +157,8 @@ def _operands(formula: Formula, a: Any, space: Sequence[Axis], columns: Number) 
         for table in lookup.tables:
             _, stride, size = details[table]
             operands[lookup.operand].axes.insert(0, (size, stride))
+    for entry in (term for term in formula.terms if isinstance(term, Entry)):
+        operands[entry.operand].axes.append((TABLE_BYTES, 1))
     return operands
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from nncc.execution.table import FIRST_ARGUMENT_BASE, SCRATCH_BASE
 from nncc.ir.spelling import spelt_name, spelt_string
 from nncc.native.codegen.kernel import Kernel
+from nncc.native.kernels.dots import FLOATS
 from nncc.native.kernels.formula import Formula
 from nncc.native.kernels.product import Product
 from nncc.native.kernels.reduction import ReductionKernel
@@ -128,8 +129,8 @@ class _Printer:
 
 def _kernel(kernel: Kernel) -> str:
     match kernel:
-        case Product(rows=rows, vectors=vectors):
-            return f"product<{rows}x{vectors}>"
+        case Product(rows=rows, vectors=vectors, dot=dot):
+            return f"product<{rows}x{vectors}{'' if dot == FLOATS else f',{dot.name}'}>"
         case WindowKernel(operation=operation, pixels=pixels):
             return f"window<{operation},{pixels}>"
         case ReductionKernel(operation=operation):

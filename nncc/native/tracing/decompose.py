@@ -1,15 +1,25 @@
 """Turns a node into those that lowering has code for."""
 
 from nncc.ir import ops
+from nncc.ir.expansions import expansion, is_composite
 from nncc.ir.graph import Node, Value
-from nncc.native.tracing import composites, indexing, movement, resizing, windows
+from nncc.native.tracing import indexing, movement, quantized, resizing, windows
 from nncc.native.tracing.draft import Draft
+from nncc.passes.quantized.tables import table_index
 
 
 def decompose(b: Draft, node: Node) -> Value | None:
     """What becomes of the node's result, or None if it stays as it is. May raise `NoKernelError`."""
     x = node.inputs[0]
     match op := node.op:
+        case ops.Requantize():
+            return quantized.requantize(b, node)
+        case ops.Quantize() if result := quantized.quantize(b, op, node):
+            return result
+        case ops.IntegerProduct() if result := quantized.integer_product(b, op, node):
+            return result
+        case ops.Gather() if index := table_index(node):
+            return quantized.tabled(b, node, index)
         case ops.Elementwise():
             return movement.with_plain_broadcasts(b, node, own_axes=0)
         case ops.MatMul():
@@ -33,15 +43,9 @@ def decompose(b: Draft, node: Node) -> Value | None:
         case ops.Conv():
             return windows.convolution(b, op, node)
         case ops.ConvTranspose():
-            return windows.transposed_convolution(b, op, node)
+            return windows.transposed_convolution(b, op, node.inputs, node.output.tensor)
         case ops.Pool():
             return windows.pool(b, op, node)
         case ops.Resize():
             return resizing.resized(b, op, node)
-        case ops.Softmax():
-            return composites.softmax(b, op, x)
-        case ops.BatchNorm():
-            return composites.batch_norm(b, op, *node.inputs)
-        case ops.Lrn():
-            return composites.lrn(b, op, x)
-    return None
+    return expansion(b, op, node.inputs)[0] if is_composite(op) else None

@@ -12,6 +12,7 @@ from nncc.ir.input_shapes import typical_sizes
 from nncc.ir.names import Names
 from nncc.ir.types import TensorType, kind_of
 from nncc.native.target import Target
+from nncc.native.tracing.preparation import prepared
 from nncc.native.tracing.primitives import Block
 from nncc.native.tracing.tracer import Context, Tracer
 from nncc.passes.dead_code import pruned
@@ -44,10 +45,13 @@ class Trace(NamedTuple):
     block: Block
 
 
-@bounded_folding(widens_weights=False)
 def trace(graph: Graph, operands: Sequence[Any] | None, target: Target, on_host: Collection[str] = ()) -> Trace:
     """Without `operands`, the inputs' sizes must be fixed, and nothing depends on their elements."""
-    graph = pruned(graph)
+    return _traced(prepared(pruned(graph), target), operands, target, on_host)
+
+
+@bounded_folding(widens_weights=False)
+def _traced(graph: Graph, operands: Sequence[Any] | None, target: Target, on_host: Collection[str]) -> Trace:
     sources = Sources(typical=typical_sizes(graph.inputs))
     with guards.recording(sources.known, sources.typical) as recording:
         inputs = list(graph.inputs) if operands is None else _InputNamer(graph, sources).inputs(operands)

@@ -18,11 +18,11 @@ def with_plain_broadcasts(b: Draft, node: Node, own_axes: int) -> Value | None:
     if own_axes:
         matrix_axes = sum(len(shape_of(value)) > 1 for value in node.inputs)
         shape = shape[: len(shape) - matrix_axes]
-    operands = tuple(_with_plain_ones(b, value, shape, own_axes) for value in node.inputs)
+    operands = tuple(with_plain_ones(b, value, shape, own_axes) for value in node.inputs)
     return None if operands == node.inputs else b.emit(node.op, operands, node.output.tensor)
 
 
-def _with_plain_ones(b: Draft, x: Value, wanted: Shape, own_axes: int = 0) -> Value:
+def with_plain_ones(b: Draft, x: Value, wanted: Shape, own_axes: int = 0) -> Value:
     """The operand with a plain 1 for each size that is stretched."""
     sizes = list(shape_of(x))
     for axis, other in zip(reversed(range(len(sizes) - own_axes)), reversed(wanted), strict=False):
@@ -35,7 +35,7 @@ def _with_plain_ones(b: Draft, x: Value, wanted: Shape, own_axes: int = 0) -> Va
 
 
 def broadcast(b: Draft, node: Node) -> Value:
-    x = _with_plain_ones(b, node.inputs[0], shape_of(node.output))
+    x = with_plain_ones(b, node.inputs[0], shape_of(node.output))
     return x if x.shape == node.output.shape else b.emit(Stretched(), [x], node.output.tensor)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from nncc.ir.dims import Dim
 from nncc.ir.graph import Node, Value
 from nncc.ir.guards import Guard
 from nncc.ir.op import Op
-from nncc.ir.ops import PadMode
+from nncc.ir.ops import Binary, Cast, Compare, PadMode, Select, Unary
 from nncc.ir.padding import FreePads, Window
 from nncc.native.kernels.schemes import Schemes
 from nncc.native.kernels.window import WindowOperation
@@ -60,6 +61,28 @@ class Slide(Primitive):
 
     operation: WindowOperation
     window: Window
+    stack: int = 1
+    """So many neighbouring taps of integers make one word. Their window has no pads."""
+
+    @property
+    def stacked_axis(self) -> int:
+        return next((axis for axis, taps in enumerate(self.window.kernel) if taps > 1), 0)
+
+
+class Rounded(Primitive, enum.Enum):
+    """Elementwise steps to int32, as `OPERATIONS` has them."""
+
+    EXACT = "exact"  # of a float that is a whole number, and fits
+    SATURATED = "saturated"
+    FIXED_PRODUCT = "fixed_product"
+
+
+class Tabled(Primitive):
+    """For each byte of its first operand, that entry of its second."""
+
+
+TERMS = (Unary, Binary, Compare, Select, Cast, Rounded, Tabled)
+"""What a kernel's formula can hold."""
 
 
 @dataclass(frozen=True)

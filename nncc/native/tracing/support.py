@@ -5,10 +5,9 @@ import math
 from nncc.ir import ops
 from nncc.ir.dims import is_exact
 from nncc.ir.graph import Node
+from nncc.ir.op import Op
 from nncc.ir.ops import Binary, Unary
-from nncc.ir.types import DTYPES, FLOAT32, FLOAT64, DType, kind_of
-
-ELEMENTWISE = (ops.Unary, ops.Binary, ops.Compare, ops.Select, ops.Cast)
+from nncc.ir.types import DTYPES, FLOAT32, FLOAT64, INT32, DType, kind_of
 
 _MOVING = (
     ops.Broadcast,
@@ -62,7 +61,9 @@ def has_kernel(node: Node) -> bool:
     match node.op:
         case op if isinstance(op, _MOVING):
             return True
-        case op if isinstance(op, ELEMENTWISE):
+        case ops.Requantize() | ops.Quantize() | ops.Dequantize() | ops.Quantized() | ops.IntegerProduct():
+            return True  # or else the parts of its expansion are judged
+        case ops.Elementwise():
             return _has_arithmetic(dtype) and _has_formula(node, dtype)
         case ops.Reduce(kind):
             is_whole_mean = kind is ops.Reduction.MEAN and kind_of(dtype) != "f"
@@ -76,7 +77,11 @@ def has_kernel(node: Node) -> bool:
         case ops.Resize(interpolation=interpolation, antialias=antialias, coordinates=coordinates):
             is_plain = not antialias and coordinates is not ops.Coordinates.TF_CROP_AND_RESIZE
             return is_plain and (dtype == FLOAT32 or interpolation is ops.Interpolation.NEAREST)
-    return dtype == FLOAT32 and _has_float_layer(node)
+        case ops.Conv() | ops.ConvTranspose() | ops.MatMul() if dtype == INT32:
+            return has_layer(node.op, node)
+        case ops.Pool() if kind_of(dtype) == "i":
+            return has_layer(node.op, node)
+    return dtype == FLOAT32 and has_layer(node.op, node)
 
 
 def _has_arithmetic(dtype: DType) -> bool:
@@ -103,15 +108,15 @@ def _is_modest_exponent(exponent: float | None) -> bool:
     return exponent is not None and abs(exponent) <= _LARGEST_EXPONENT
 
 
-def _has_float_layer(node: Node) -> bool:
-    match node.op:
+def has_layer(op: Op, node: Node) -> bool:
+    match op:
         case ops.ConvTranspose(window):
             return math.prod(window.strides) <= _MOST_PHASES and window.fixed_pads is not None
         case ops.Pool(_, window):
-            return window.taps <= _MOST_TAPS or is_global(node.op, node)
+            return window.taps <= _MOST_TAPS or is_global(op, node)
         case ops.Lrn(size, _, beta):
             return size <= _MOST_LRN_CHANNELS and _is_modest_exponent(beta)
-    return isinstance(node.op, ops.BatchNorm | ops.Conv | ops.MatMul | ops.Softmax)
+    return isinstance(op, ops.BatchNorm | ops.Conv | ops.MatMul | ops.Softmax)
 
 
 def is_global(op: ops.Pool, node: Node) -> bool:

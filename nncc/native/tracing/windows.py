@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nncc.ir import compose, ops
@@ -10,7 +11,7 @@ from nncc.ir.graph import Node, Value
 from nncc.ir.guards import typical
 from nncc.ir.ops import Binary, PadMode, Pooling, Reduction
 from nncc.ir.padding import FreePads, Padding, Window
-from nncc.ir.types import FLOAT32, lowest_finite
+from nncc.ir.types import FLOAT32, Array, TensorType, lowest_finite
 from nncc.native.phases import transposed_margins
 from nncc.native.tracing.draft import Draft, NoKernelError, insist, shape_of
 from nncc.native.tracing.indexing import positions
@@ -22,25 +23,40 @@ from nncc.native.tracing.winograd_choice import choose_schemes
 
 def convolution(b: Draft, op: ops.Conv, node: Node) -> Value:
     """Only the plain matrix product has no borders of its own. The layer before mostly writes straight into them."""
-    x, weights, *bias = node.inputs
+    x, weights, *_ = node.inputs
     result = node.output.tensor
-    pads = _pads(op.window, x)
-    if weights.data is not None:
-        if op.groups > 1 and weights.data.shape[:2] == (op.groups, 1):
+    pads_of(op.window, x)
+    if weights.data is not None and x.dtype == FLOAT32:
+        if is_depthwise(op, weights.data):
             return b.emit(Slide("weigh", op.window), node.inputs, result)
         shape = [max(typical(size), 1) for size in shape_of(node.output)]
         if schemes := choose_schemes(b.target, op, weights.data, shape):
             return b.emit(Winograd(op.window, schemes), node.inputs, result)
-    unpadded = replace(op.window, padding=Padding.VALID, pads=((0, 0),) * op.window.rank)
-    return b.emit(op.with_window(unpadded), [with_borders(b, x, PadMode.CONSTANT, pads), weights, *bias], result)
+    return after_borders(b, op, node.inputs, result)
 
 
-def transposed_convolution(b: Draft, op: ops.ConvTranspose, node: Node) -> Value:
-    x, *parameters = node.inputs
-    _pads(op.window, x)
+def is_depthwise(op: ops.Conv, weights: Array) -> bool:
+    return op.groups > 1 and weights.shape[:2] == (op.groups, 1)
+
+
+def after_borders(
+    b: Draft, op: ops.Conv, operands: Sequence[Value], result: TensorType, fill: Sequence[Value] = ()
+) -> Value:
+    x, *parameters = operands
+    padded = with_borders(b, x, PadMode.CONSTANT, pads_of(op.window, x), fill)
+    return b.emit(op.with_window(unpadded(op.window)), [padded, *parameters], result)
+
+
+def unpadded(window: Window) -> Window:
+    return replace(window, padding=Padding.VALID, pads=((0, 0),) * window.rank)
+
+
+def transposed_convolution(b: Draft, op: ops.ConvTranspose, operands: Sequence[Value], result: TensorType) -> Value:
+    x, *parameters = operands
+    pads_of(op.window, x)
     margins, cropping = transposed_margins(op.window, op.output_padding or (0,) * op.window.rank)
     padded = with_borders(b, x, PadMode.CONSTANT, margins)
-    return b.emit(op.with_window(cropping), [padded, *parameters], node.output.tensor)
+    return b.emit(op.with_window(cropping), [padded, *parameters], result)
 
 
 def pool(b: Draft, op: ops.Pool, node: Node) -> Value:
@@ -49,10 +65,10 @@ def pool(b: Draft, op: ops.Pool, node: Node) -> Value:
     is_max = op.kind is Pooling.MAX
     if is_global(op, node):
         return compose.reduce(b, Reduction.MAX if is_max else Reduction.MEAN, x, range(2, window.rank + 2))
-    geometry = zip(range(window.rank), shape_of(x)[2:], shape_of(node.output)[2:], _pads(window, x), strict=True)
+    geometry = zip(range(window.rank), shape_of(x)[2:], shape_of(node.output)[2:], pads_of(window, x), strict=True)
     axes = [_PoolAxis(op, *numbers) for numbers in geometry]
     totals = b.emit(Slide("max" if is_max else "add", window), [x], node.output.tensor)
-    if is_max and all(axis.always_has_cells for axis in axes):
+    if is_max and (x.dtype != FLOAT32 or all(axis.always_has_cells for axis in axes)):
         return totals
     counts = functools.reduce(b.mul, (axis.counts(b) for axis in axes))
     if not is_max:
@@ -62,7 +78,7 @@ def pool(b: Draft, op: ops.Pool, node: Node) -> Value:
     return b.apply(Binary.MAX, totals, floors)
 
 
-def _pads(window: Window, x: Value) -> FreePads:
+def pads_of(window: Window, x: Value) -> FreePads:
     """Also makes sure that there is an input to pad."""
     for size in shape_of(x)[1:]:
         insist(at_least(size, 1))

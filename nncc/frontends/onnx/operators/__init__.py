@@ -9,6 +9,7 @@ from nncc.frontends.onnx.operators import (  # noqa: F401
     einsum,
     generators,
     indexing,
+    microsoft,
     normalization,
     quantized,
     recurrent,
@@ -18,6 +19,6 @@ from nncc.frontends.onnx.operators import (  # noqa: F401
     spectral,
     windowed,
 )
-from nncc.frontends.onnx.operators.registry import OPERATORS, Subgraph, importer_for
+from nncc.frontends.onnx.operators.registry import DOMAINS, MICROSOFT, OPERATORS, Subgraph, importer_for
 
-__all__ = ["OPERATORS", "Subgraph", "importer_for"]
+__all__ = ["DOMAINS", "MICROSOFT", "OPERATORS", "Subgraph", "importer_for"]

@@ -1,20 +1,33 @@
-"""Quantised operators: exact int32 products, rescaled in floats and rounded to even."""
+"""ONNX's own quantised operators."""
 
-import numpy as np
+from collections.abc import Sequence
 
-from nncc.errors import ShapeError
 from nncc.frontends.onnx.operators.registry import imports
-from nncc.frontends.onnx.operators.windowed import ConvAttributes, conv
+from nncc.frontends.onnx.operators.windowed import ConvAttributes
 from nncc.frontends.onnx.tensors import dtype_of
-from nncc.frontends.shapes import indices_of, lined_up
-from nncc.ir import compose, ops
+from nncc.ir import compose, ops, steps
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
-from nncc.ir.ops import Binary, Compare, Reduction, Unary
-from nncc.ir.types import FLOAT32, FLOAT64, INT32, DType, kind_of
+from nncc.ir.ops import Scaled
+from nncc.ir.scale_checks import check_scale
+from nncc.ir.types import FLOAT32, INT32, UINT8, DType, kind_of
 
-UINT8 = np.dtype(np.uint8)
-_UINT8_STEPS = 255
+
+def single(b: Builder, parameter: Value) -> Value:
+    """A scale or a zero point of one element as a scalar, whatever its rank."""
+    if not parameter.shape or set(parameter.shape) != {1}:
+        return parameter
+    if parameter.data is not None and parameter.is_constant:
+        return b.constant(parameter.data.reshape(()), name=b.fresh_name(parameter.name))
+    return compose.scalar(b, parameter)
+
+
+def zero_point(b: Builder, zero: Value | None, dtype: DType) -> Value:
+    return single(b, zero) if zero else b.constant(0, dtype)
+
+
+def scaled(b: Builder, x: Value, scale: Value, zero: Value | None) -> Scaled[Value]:
+    return Scaled(x, single(b, b.cast(scale, FLOAT32)), zero_point(b, zero, x.dtype))
 
 
 @imports("QuantizeLinear", since=10)
@@ -32,12 +45,10 @@ def quantize_linear(
 ) -> Value:
     default = scale.dtype if kind_of(scale.dtype) == "f" else FLOAT32
     real = dtype_of(precision) if precision else default
-    reals = b.cast(x, real)
-    scale = _lined_up(b, scale, x, axis, block_size)
-    steps = b.div(reals, b.cast(scale, real))
-    if zero:
-        return _rounded(b, steps, _lined_up(b, zero, x, axis, block_size), zero.dtype)
-    return _rounded(b, steps, None, dtype_of(output_dtype) if output_dtype else UINT8)
+    scale = single(b, b.cast(scale, real))
+    zero = zero_point(b, zero, dtype_of(output_dtype) if output_dtype else UINT8)
+    op = ops.Quantize() if scale.shape == zero.shape == () else ops.Quantize(axis, block_size)
+    return b.apply(op, b.cast(x, real), scale, zero)
 
 
 @imports("DequantizeLinear", since=10)
@@ -51,38 +62,27 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    steps = b.cast(x, FLOAT32)
-    if zero:
-        zero = _lined_up(b, zero, x, axis, block_size)
-        steps = b.sub(steps, b.cast(zero, FLOAT32))
-    scale = _lined_up(b, scale, x, axis, block_size)
-    y = b.mul(steps, b.cast(scale, FLOAT32))
-    return b.cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
+    wanted = dtype_of(output_dtype) if output_dtype else scale.dtype
+    scale = single(b, scale if scale.dtype == wanted else b.cast(scale, FLOAT32))
+    y = steps.dequantized(b, Scaled(x, scale, zero_point(b, zero, x.dtype), axis, block_size))
+    return b.cast(y, wanted)
 
 
 @imports("DynamicQuantizeLinear", since=11)
-def dynamic_quantize_linear(b: Builder, x: Value) -> list[Value]:
-    # The range always includes 0, so that 0 has an integer of its own.
-    low = b.apply(ops.Reduce(Reduction.MIN), x)
-    low = b.apply(Binary.MIN, low, 0)
-    high = b.apply(ops.Reduce(Reduction.MAX), x)
-    high = b.apply(Binary.MAX, high, 0)
-    span = b.sub(high, low)
-    is_empty = b.apply(Compare.EQUAL, span, 0)
-    scale = compose.where(b, is_empty, 1, b.div(span, _UINT8_STEPS))
-    steps_below_zero = b.div(b.apply(Unary.NEG, low), scale)
-    zero = _rounded(b, steps_below_zero, None, UINT8)
-    y = _rounded(b, b.div(x, scale), zero, UINT8)
-    return [y, scale, zero]
+def dynamic_quantize_linear(b: Builder, x: Value) -> Sequence[Value]:
+    return b.apply_many(ops.DynamicQuantize(), x)
 
 
 @imports("MatMulInteger", since=10)
 def matmul_integer(b: Builder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None) -> Value:
-    if x_zero:
-        x_zero = _per_row(b, x_zero)
-    x = _centred(b, x, x_zero)
-    y = _centred(b, y, y_zero)
-    return b.apply(ops.MatMul(), x, y)
+    x_zero = zero_point(b, x_zero, x.dtype)
+    y_zero = zero_point(b, y_zero, y.dtype)
+    if _are_by_column([x_zero], [y_zero]):
+        return b.apply(ops.IntegerProduct(ops.MatMul()), x, x_zero, y, y_zero)
+    for operand in (x, y):
+        operand.tensor.require("i")
+    left = steps.centred(b, x, _per_row(b, x_zero), INT32)
+    return b.apply(ops.MatMul(), left, steps.centred(b, y, y_zero, INT32))
 
 
 @imports("QLinearMatMul", since=10)
@@ -97,8 +97,31 @@ def qlinear_matmul(
     scale: Value,
     zero: Value,
 ) -> Value:
-    sums = matmul_integer(b, x, y, x_zero, y_zero)
-    return _rescaled(b, sums, _per_row(b, x_scale), y_scale, scale, zero)
+    left = scaled(b, x, x_scale, x_zero)
+    right = scaled(b, y, y_scale, y_zero)
+    target = scaled(b, x, scale, zero)
+    if _are_by_column([left.scale, left.zero], [right.scale, right.zero]):
+        return steps.quantized(b, ops.Quantized(ops.MatMul()), [left, right], target)
+    return b.apply(ops.Quantize(), real_matmul(b, left, right), target.scale, target.zero)
+
+
+def real_matmul(b: Builder, left: Scaled[Value], right: Scaled[Value]) -> Value:
+    """Summed in integers. The left may have a scale for each row, and either may have one for each matrix."""
+    sums = matmul_integer(b, left.tensor, right.tensor, left.zero, right.zero)
+    return b.mul(b.cast(sums, FLOAT32), sum_scale(b, left, right))
+
+
+def sum_scale(b: Builder, left: Scaled[Value], right: Scaled[Value]) -> Value:
+    for side, axis in ((left, -2), (right, -1)):
+        if side.scale.tensor.rank in (0, 1):
+            check_scale(side._replace(axis=axis))
+    return b.mul(_per_row(b, left.scale), right.scale)
+
+
+def dynamic_matmul(b: Builder, x: Value, weights: Value, scale: Value, zero: Value | None) -> Value:
+    """Floats, quantised by their own range, times 8-bit weights."""
+    integers, x_scale, x_zero = b.apply_many(ops.DynamicQuantize(), x)
+    return real_matmul(b, Scaled(integers, x_scale, x_zero), scaled(b, weights, scale, zero))
 
 
 @imports("ConvInteger", since=10)
@@ -111,10 +134,8 @@ def conv_integer(
     *,
     attributes: ConvAttributes,
 ) -> Value:
-    if w_zero:
-        w_zero = _lined_up(b, w_zero, weights, 0)
-    weights = _centred(b, weights, w_zero)
-    return conv(b, _centred(b, x, x_zero), weights, attributes=attributes)
+    op = ops.IntegerProduct(ops.Conv(attributes.window(weights), attributes.group))
+    return b.apply(op, x, zero_point(b, x_zero, x.dtype), weights, zero_point(b, w_zero, weights.dtype))
 
 
 @imports("QLinearConv", since=10)
@@ -132,45 +153,15 @@ def qlinear_conv(
     *,
     attributes: ConvAttributes,
 ) -> Value:
-    sums = conv_integer(b, x, weights, x_zero, w_zero, attributes=attributes)
-    if bias:
-        sums = b.add(sums, _lined_up(b, bias, sums, 1))
-    w_scale = _lined_up(b, w_scale, sums, 1)
-    return _rescaled(b, sums, x_scale, w_scale, scale, zero)
+    sources = [scaled(b, x, x_scale, x_zero), scaled(b, weights, w_scale, w_zero)]
+    op = ops.Quantized(ops.Conv(attributes.window(weights), attributes.group))
+    return steps.quantized(b, op, sources, scaled(b, x, scale, zero), bias)
 
 
-def _lined_up(b: Builder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
-    """A scale or zero point, for the whole tensor, for each index of an axis, or for each block along it."""
-    if block_size:
-        blocks = b.div(indices_of(b, x, axis), block_size)
-        return b.apply(ops.Gather(axis), parameter, blocks)
-    if parameter.shape in ((), (1,)):
-        return compose.scalar(b, parameter)
-    return lined_up(b, parameter, axis, b.rank(x))
+def _are_by_column(of_left: Sequence[Value], of_right: Sequence[Value]) -> bool:
+    """Whether the left's parameters are scalars, and the right's scalars or lists, as the IR's products want."""
+    return all(value.shape == () for value in of_left) and all(value.tensor.rank in (0, 1) for value in of_right)
 
 
 def _per_row(b: Builder, parameter: Value) -> Value:
-    is_list = parameter.tensor.rank == 1 and parameter.shape != (1,)
-    return compose.unsqueeze(b, parameter, 1) if is_list else parameter
-
-
-def _centred(b: Builder, x: Value, zero: Value | None) -> Value:
-    x.tensor.require("i")
-    x = b.cast(x, INT32)
-    return b.sub(x, b.cast(zero, INT32)) if zero else x
-
-
-def _rescaled(b: Builder, sums: Value, x_scale: Value, y_scale: Value, scale: Value, zero: Value) -> Value:
-    x_scale, y_scale, scale = (b.cast(value, FLOAT32) for value in (x_scale, y_scale, scale))
-    sums = b.cast(sums, FLOAT32)
-    factor = b.div(b.mul(x_scale, y_scale), scale)
-    return _rounded(b, b.mul(sums, factor), zero, zero.dtype)
-
-
-def _rounded(b: Builder, steps: Value, zero: Value | None, dtype: DType) -> Value:
-    if kind_of(dtype) != "i":
-        raise ShapeError(f"quantised values must be integers, not {dtype}")
-    # Not every 32-bit integer is a float32.
-    real = FLOAT32 if dtype.itemsize < 4 else FLOAT64
-    whole = b.apply(Unary.ROUND, b.cast(steps, real))
-    return compose.quantize(b, whole, b.cast(zero, real) if zero else 0, dtype)
+    return compose.unsqueeze(b, parameter, 1) if parameter.tensor.rank == 1 else parameter

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from nncc.errors import ModelError, ShapeError
 from nncc.frontends.onnx.operators.activations import RECURRENT_ACTIVATIONS
 from nncc.frontends.onnx.operators.indexing import reverse_sequence
+from nncc.frontends.onnx.operators.quantized import dynamic_matmul
 from nncc.frontends.onnx.operators.registry import Attributes, Floats, choose, imports
 from nncc.frontends.shapes import broadcast_like, indices_of
 from nncc.ir import compose, ops
@@ -47,13 +48,19 @@ class Operands:
     lengths: Value | None
     first_states: Sequence[Value | None]
     peepholes: Value | None = None
+    scales: tuple[Sequence[Value], Sequence[Value]] = ((), ())
+    """For each of the two weights, if they are integers: the directions' scales and zero points."""
+
+
+Matrix: TypeAlias = Sequence[Value]
+"""Floats alone, or integers with their scale and their zero point."""
 
 
 @dataclass(frozen=True)
 class Direction:
     """What a cell needs of one direction's parameters."""
 
-    recurrent: Value  # (hidden, gates * hidden)
+    recurrent: Matrix  # (hidden, gates * hidden)
     recurrent_bias: Value | None
     peepholes: Value | None
     activations: Sequence[Activation]
@@ -144,9 +151,13 @@ def lstm(
     attributes: RecurrentAttributes,
     input_forget: bool = False,
 ) -> list[Value]:
+    operands = Operands(x, w, r, bias, lengths, [hidden, memory], peepholes)
+    return lstm_layer(b, operands, attributes, input_forget=input_forget)
+
+
+def lstm_layer(b: Builder, operands: Operands, attributes: RecurrentAttributes, *, input_forget: bool) -> list[Value]:
     step = functools.partial(_lstm_step, input_forget=input_forget)
     cell = Cell(step, gates=4, default_activations=("Sigmoid", "Tanh", "Tanh"))
-    operands = Operands(x, w, r, bias, lengths, [hidden, memory], peepholes)
     return _layer(b, cell, operands, attributes)
 
 
@@ -175,8 +186,12 @@ def _lstm_step(b: Body, own: Direction, terms: Value, states: Sequence[Value], i
 
 
 def _recurrence(b: Body, own: Direction, state: Value) -> Value:
-    product = b.apply(ops.MatMul(), state, b.capture(own.recurrent))
+    product = _times(b, state, list(map(b.capture, own.recurrent)))
     return b.add(product, b.capture(own.recurrent_bias)) if own.recurrent_bias else product
+
+
+def _times(b: Builder, x: Value, matrix: Matrix) -> Value:
+    return b.apply(ops.MatMul(), x, *matrix) if len(matrix) == 1 else dynamic_matmul(b, x, *matrix)
 
 
 def _layer(b: Builder, cell: Cell, operands: Operands, attributes: RecurrentAttributes) -> list[Value]:
@@ -206,7 +221,7 @@ def _layer(b: Builder, cell: Cell, operands: Operands, attributes: RecurrentAttr
         activations = functions[index * count : (index + 1) * count]
         weights, input_bias, own = _parameters(b, operands, index, activations)
         steps = _reversed(b, x, lengths) if backward else x
-        terms = b.apply(ops.MatMul(), steps, weights)
+        terms = _times(b, steps, weights)
         states = [first_state(state, index) if state else zeros for state in operands.first_states]
         if input_bias:
             terms = b.add(terms, input_bias)
@@ -255,21 +270,21 @@ def _check_recurrent_weights(recurrent: Value, cell: Cell, attributes: Recurrent
 
 def _parameters(
     b: Builder, operands: Operands, index: int, activations: Sequence[Activation]
-) -> tuple[Value, Value | None, Direction]:
+) -> tuple[Matrix, Value | None, Direction]:
     """One direction's matrix and bias for the input, and what its cell needs."""
 
     def picked(parameter: Value) -> Value:
         return b.apply(ops.Gather(), parameter, index)
 
-    weights = picked(operands.weights)
-    recurrent = picked(operands.recurrent)
+    def matrix(weights: Value, scales: Sequence[Value]) -> Matrix:
+        return [compose.transpose(b, picked(weights), 1, 0), *map(picked, scales)]
+
+    weights, recurrent = map(matrix, (operands.weights, operands.recurrent), operands.scales)
     bias = picked(operands.bias) if operands.bias else None
     peepholes = picked(operands.peepholes) if operands.peepholes else None
-    weights = compose.transpose(b, weights, 1, 0)
     input_bias = recurrent_bias = None
     if bias:
         input_bias, recurrent_bias = compose.split_evenly(b, bias, 0, 2)
-    recurrent = compose.transpose(b, recurrent, 1, 0)
     return weights, input_bias, Direction(recurrent, recurrent_bias, peepholes, activations)
 
 

@@ -103,23 +103,26 @@ class Importer:
         return [parameter for parameter in self._parameters if parameter.kind is Parameter.KEYWORD_ONLY]
 
 
+MICROSOFT = "com.microsoft"
 OPERATORS: dict[str, list[Importer]] = {}
+DOMAINS: dict[str, dict[str, list[Importer]]] = {"": OPERATORS, MICROSOFT: {}}
 
 
-def imports(name: str, since: int = 1, *, in_float32: bool = False) -> Callable[[Function], Function]:
+def imports(name: str, since: int = 1, *, domain: str = "", in_float32: bool = False) -> Callable[[Function], Function]:
     """With `in_float32`, 16-bit floats are widened first, so that a composition is rounded only once."""
 
     def register(function: Function) -> Function:
-        OPERATORS.setdefault(name, []).append(Importer(function, since, in_float32))
-        OPERATORS[name].sort(key=lambda importer: -importer.since)
+        importers = DOMAINS[domain].setdefault(name, [])
+        importers.append(Importer(function, since, in_float32))
+        importers.sort(key=lambda importer: -importer.since)
         return function
 
     return register
 
 
-def importer_for(name: str, opset: int) -> Importer | None:
-    """The newest importer that is not above the opset."""
-    for importer in OPERATORS.get(name, ()):
+def importer_for(domain: str, name: str, opset: int) -> Importer | None:
+    """The newest importer that is not above the domain's opset."""
+    for importer in DOMAINS.get(domain, {}).get(name, ()):
         if importer.since <= opset:
             return importer
     return None

@@ -12,8 +12,6 @@ from nncc.ir.graph import Value
 from nncc.ir.ops import Binary, Compare, Reduction, Unary
 from nncc.ir.types import kind_of, normalize_axis
 
-_SPARE_BITS = 20
-"""How far TFLite shifts both sides of a quantised sum before it brings them to one scale."""
 _LEAST_NORM = 1e-6
 
 _SAME_NAMES = ("ABS", "NEG", "SIGN", "RELU", "FLOOR", "CEIL", "ROUND", "SQRT", "EXP", "LOG", "SIN", "COS", "TANH")
@@ -54,7 +52,7 @@ _OF_ONE: dict[str, Callable[[Builder, Value], Value]] = {
     "LOG_SOFTMAX": lambda b, x: b.apply(ops.Softmax((-1,), log=True), x),
     "ZEROS_LIKE": lambda b, x: compose.filled(b, x, 0, b.apply(ops.Shape(), x)),
     # Sparse weights are made dense when they are read, and every result is converted to its tensor's type.
-    **dict.fromkeys(["DENSIFY", "DEQUANTIZE", "QUANTIZE", "CAST"], lambda b, x: x),
+    **dict.fromkeys(["DENSIFY", "DEQUANTIZE", "CAST"], lambda b, x: x),
 }
 
 
@@ -70,34 +68,24 @@ def binary(b: Builder, x: Value, y: Value, *, operator: Operator) -> Value:
     return b.apply(_BINARY[operator.kind], x, y)
 
 
-def integer_sum(b: Builder, x: Value, y: Value, *, operator: Operator, fused_activation_function: int = 0) -> Value:
-    result = operator.outputs[0]
-    scales = [quantization.scale_of(tensor) for tensor in operator.inputs]
-    common = 2 * max(scales)
-    factor = common / (quantization.scale_of(result) * 2**_SPARE_BITS)
-    terms = []
-    for value, tensor, scale in zip((x, y), operator.inputs, scales, strict=True):
-        shifted = b.mul(quantization.centred(b, value, tensor), 2**_SPARE_BITS)
-        terms.append(quantization.rescaled(b, shifted, scale / common))
-    total = b.apply(Binary[operator.kind], *terms)
-    steps = quantization.rescaled(b, total, factor)
-    return quantization.stored(b, steps, result, fused_activation_function)
+def integer_arithmetic(b: Builder, x: Value, y: Value, *, operator: Operator) -> Value:
+    sources = [quantization.scaled(b, value, tensor) for value, tensor in zip((x, y), operator.inputs, strict=True)]
+    return quantization.in_integers(b, Binary[operator.kind], sources, operator.outputs[0])
 
 
-def integer_product(b: Builder, x: Value, y: Value, *, operator: Operator, fused_activation_function: int = 0) -> Value:
-    first, second = operator.inputs
-    result = operator.outputs[0]
-    factor = quantization.scale_of(first) * quantization.scale_of(second) / quantization.scale_of(result)
-    x = quantization.centred(b, x, first)
-    y = quantization.centred(b, y, second)
-    steps = quantization.rescaled(b, b.mul(x, y), factor)
-    return quantization.stored(b, steps, result, fused_activation_function)
-
-
-@imports("ADD", "SUB", on_integers=integer_sum)
-@imports("MUL", on_integers=integer_product)
+@imports("ADD", "SUB", "MUL", on_integers=integer_arithmetic)
 def arithmetic(b: Builder, x: Value, y: Value, *, operator: Operator) -> Value:
     return b.apply(Binary[operator.kind], x, y)
+
+
+def rescale(b: Builder, x: Value, *, operator: Operator) -> Value:
+    source = quantization.scaled(b, x, operator.inputs[0])
+    return quantization.in_integers(b, ops.Identity(), [source], operator.outputs[0])
+
+
+@imports("QUANTIZE", on_integers=rescale, widest=4)
+def quantize(b: Builder, x: Value) -> Value:
+    return x
 
 
 @imports("GREATER", "GREATER_EQUAL")

@@ -12,7 +12,7 @@ from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Coordinates, Interpolation, Nearest, PadMode, Pooling
 from nncc.ir.padding import Padding, Window
-from nncc.ir.types import FLOAT32, INT32, INT64
+from nncc.ir.types import FLOAT32, INT64
 
 _PADDINGS = {0: Padding.SAME, 1: Padding.VALID}
 _MIRROR_MODES = {0: PadMode.REFLECT, 1: PadMode.SYMMETRIC}
@@ -33,16 +33,15 @@ def _window(operator: Operator) -> Window:
     return Window(kernel, strides, padding=padding_of(options.get("padding", 0)))
 
 
-def integer_average_pool(b: Builder, x: Value, *, operator: Operator, fused_activation_function: int = 0) -> Value:
-    """The stored integers are averaged, and halves go away from zero."""
+def integer_average_pool(b: Builder, x: Value, *, operator: Operator) -> Value:
+    """The stored integers are averaged, so the input has the result's scale, whatever the file says."""
     result = operator.outputs[0]
-    mean = pool(b, b.cast(x, FLOAT32), operator=operator)
-    # No mean lies this near to a half without being one, and the float division cannot miss it by as much.
-    half = 0.5 + 0.25 / _window(operator).taps
-    nudge = b.mul(b.apply(ops.Unary.SIGN, mean), half)
-    rounded = b.cast(b.add(mean, nudge), INT32)
-    _, zero = quantization.scale_and_zero(result)
-    return quantization.stored(b, b.sub(rounded, zero), result, fused_activation_function)
+    op = ops.Pool(Pooling.AVERAGE, _window(operator))
+
+    def pooled(x: Value) -> Value:
+        return quantization.in_integers(b, op, [quantization.with_one_scale(b, x, result)], result)
+
+    return compose.in_channels_first(b, x, pooled)
 
 
 @imports("MAX_POOL_2D")

@@ -13,11 +13,10 @@ from nncc.errors import ModelError
 from nncc.frontends.tflite import quantization
 from nncc.frontends.tflite.quantization import Activation
 from nncc.frontends.tflite.reader import Operator, Tensor
-from nncc.ir import compose
+from nncc.ir import steps
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
-from nncc.ir.ops import Unary
-from nncc.ir.types import kind_of
+from nncc.ir.types import INT32, kind_of
 
 _ACTIVATION = "fused_activation_function"
 
@@ -28,21 +27,30 @@ Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
 class Importer:
     function: Callable[..., Value | Sequence[Value]]
     on_integers: Callable[..., Value] | None
+    widest: int
+    """The most bytes of the integers that `on_integers` takes, but for a bias."""
 
     def run(self, b: Builder, operator: Operator, inputs: Sequence[Value | None]) -> list[Value]:
         """Without integer arithmetic of its own, a quantised operator works on the real numbers."""
         if not operator.outputs:
             raise ModelError("it has no outputs")
-        if self.on_integers and _is_quantized_to_bytes(operator.outputs[0]):
-            return _call(self.on_integers, b, operator, inputs)
+        activation = self._activation_to_apply(operator)
+        if self.on_integers and self._is_in_integers(operator):
+            (y,) = _call(self.on_integers, b, operator, inputs)
+            return [quantization.activated_integers(b, y, operator.outputs[0], activation)]
         operands = zip(inputs, operator.inputs, strict=True)
         reals = [_as_real(b, value, tensor) for value, tensor in operands]
-        low, high = quantization.activation_bounds(self._activation_to_apply(operator))
-        results = _call(self.function, b, operator, reals)
-        results = [_activated(b, y, low, high) for y in results]
+        results = [quantization.activated(b, y, activation) for y in _call(self.function, b, operator, reals)]
         for index, tensor in enumerate(operator.outputs[: len(results)]):
             results[index] = _as_stored(b, results[index], tensor)
         return results
+
+    def _is_in_integers(self, operator: Operator) -> bool:
+        # An input of int32 is a bias or a shape.
+        inputs = [tensor for tensor in operator.inputs if tensor and tensor.dtype != INT32]
+        tensors = [*inputs, operator.outputs[0]]
+        are_narrow = all(tensor.dtype.itemsize <= self.widest for tensor in tensors)
+        return bool(inputs) and are_narrow and all(map(quantization.is_quantized, tensors))
 
     def _activation_to_apply(self, operator: Operator) -> int:
         if _ACTIVATION in _signature(self.function).parameters:
@@ -54,9 +62,11 @@ OPERATORS: dict[str, Importer] = {}
 _signature = functools.cache(inspect.signature)
 
 
-def imports(*kinds: str, on_integers: Callable[..., Value] | None = None) -> Callable[[Function], Function]:
+def imports(
+    *kinds: str, on_integers: Callable[..., Value] | None = None, widest: int = 1
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(kinds, Importer(function, on_integers)))
+        OPERATORS.update(dict.fromkeys(kinds, Importer(function, on_integers, widest)))
         return function
 
     return register
@@ -81,20 +91,10 @@ def _call(function: Callable[..., Any], b: Builder, operator: Operator, inputs: 
     return [results] if isinstance(results, Value) else list(results)
 
 
-def _is_quantized_to_bytes(tensor: Tensor) -> bool:
-    return quantization.is_quantized(tensor) and tensor.dtype.itemsize == 1
-
-
 def _as_real(b: Builder, x: Value | None, tensor: Tensor | None) -> Value | None:
     if x and tensor and quantization.is_quantized(tensor):
-        return quantization.dequantized(b, x, tensor)
+        return steps.dequantized(b, quantization.scaled(b, x, tensor))
     return x
-
-
-def _activated(b: Builder, y: Value, low: int | None, high: int | None) -> Value:
-    if low == 0 and high is None:
-        return b.apply(Unary.RELU, y)
-    return compose.clip(b, y, low, high)
 
 
 def _as_stored(b: Builder, y: Value, tensor: Tensor) -> Value:

@@ -13,6 +13,7 @@ from nncc.native.lowering.schedule import Schedule, even_blocks
 from nncc.native.numbers import Flag, Number, Variable, least, less, most, product
 from nncc.native.plan import Run
 from nncc.native.target import MULTIPLY_ADDS_A_CYCLE
+from nncc.native.tracing.primitives import Slide
 from nncc.native.views import FLOAT_BYTES, Cells, View
 
 _SAVED_CYCLES = 5
@@ -80,7 +81,7 @@ def lower(
     matrix = first.weights.divided(0, 1)
     convolutions.direct(own, band(x, needed), matrix, _POINT, first_part, all_rows=samples * inputs * width)
     second_part = second.result.mapped(lambda view: band(view, results))
-    windows.slide(own, "weigh", between, window, [needed.start - top, pads[1]], second_part, second.weights)
+    windows.slide(own, Slide("weigh", window), between, [needed.start - top, pads[1]], second_part, second.weights)
 
     calls = [step.calls[0]._replace(length=step.items, stride=0) for step in own.steps if isinstance(step, Run)]
     products = first.result.destination.size * x.shape[1] + second.result.destination.size * window.taps

@@ -102,6 +102,6 @@ def with_innermost(schedule: Schedule, view: View, axis: int) -> View:
     """The view, or a copy, with its elements side by side along an axis."""
     if view.is_contiguous_along(axis):
         return view
-    copied = schedule.temporary(view.shape, order_ending_in(axis % view.rank, view.rank))
+    copied = schedule.temporary(view.shape, order_ending_in(axis % view.rank, view.rank), view.dtype)
     copy(schedule, view, copied, "transpose")
     return copied

@@ -9,12 +9,30 @@ import numpy as np
 from nncc.execution.helper import Helper
 from nncc.execution.memory import aligned_empty
 from nncc.ir.dims import ceil_div
-from nncc.ir.types import Array
+from nncc.ir.types import DTYPES, Array
+from nncc.native.kernels.dots import Dot
 
 _LEAST_SHARED_FLOATS = 1 << 17
 """Measured: fewer are packed in less time than threads take to start."""
 _MOST_PACKING_THREADS = 4
 """Threads are started anew for each array, so each further one costs as much as the last and saves less."""
+
+
+def in_words(matrices: Array, batch_rank: int, dot: Dot, run: int) -> Array:
+    """From (batch..., depth..., columns) to (batch..., words, columns). The depth is read in runs of this length.
+
+    A run's last word moves back to end where the run ends, and has zeros for what the word before has covered.
+    """
+    if dot.count == 1:
+        return matrices.astype(DTYPES[dot.right], copy=False)
+    by_column = np.moveaxis(matrices, -1, batch_rank)
+    leading = by_column.shape[: batch_rank + 1]
+    runs = np.ascontiguousarray(by_column, DTYPES[dot.right]).reshape(*leading, -1, run)
+    if missing := -run % dot.count:
+        whole = run - run % dot.count
+        runs = np.insert(runs, [whole or run] * missing, 0, axis=-1)
+    words = np.ascontiguousarray(runs).view(DTYPES[dot.word]).reshape(*leading, -1)
+    return words.swapaxes(-1, -2)
 
 
 def packed_panels(matrices: Array, batch_rank: int, vectors: int, lanes: int, threads: int = 1) -> Array:
@@ -26,7 +44,7 @@ def packed_panels(matrices: Array, batch_rank: int, vectors: int, lanes: int, th
     *depth, columns = matrices.shape[batch_rank:]
     width = vectors * lanes
     whole_panels = columns // width
-    packed = aligned_empty((*batch, ceil_div(columns, width), *depth, width))
+    packed = aligned_empty((*batch, ceil_div(columns, width), *depth, width), matrices.dtype)
     by_panel = np.moveaxis(packed, batch_rank, -2)
     source = matrices[..., : whole_panels * width].reshape(*batch, *depth, whole_panels, width)
 

@@ -5,18 +5,19 @@ from typing import NamedTuple
 
 from nncc.ir.types import Array
 from nncc.native.codegen.lanes import VARIES
+from nncc.native.kernels.dots import FLOATS, Dot, dot_for
 from nncc.native.kernels.product import CACHE_LINE, MOST_BLOCK_ROWS, Product, ProductArguments
 from nncc.native.kernels.space import space_words
 from nncc.native.lowering.expression import Expression
 from nncc.native.lowering.layers import maps
-from nncc.native.lowering.layers.packing import packed_panels
+from nncc.native.lowering.layers.packing import in_words, packed_panels
 from nncc.native.lowering.layers.tiles import RegisterTile, best_tile
 from nncc.native.lowering.memo import elements
 from nncc.native.lowering.schedule import Blocks, Schedule, even_blocks
 from nncc.native.numbers import Number, ceil_div, equal, least, less, most, product, typical, where
 from nncc.native.plan import Call
 from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
-from nncc.native.views import FLOAT_BYTES, Axis, View, lone_axis, merged_axes
+from nncc.native.views import Axis, View, lone_axis, merged_axes
 
 _FINISH_DEPTH = 8
 """Roughly, starting and storing a tile takes as long as this many more steps along the depth."""
@@ -51,6 +52,7 @@ class Right(NamedTuple):
     is_packed: bool
     panels: int = 1
     """The packed ones that a tile spans."""
+    dot: Dot = FLOATS
 
     def for_one_row(self, columns: Number, lanes: int) -> "Right":
         """The same memory, read by a flat tile. Each sum is made in the same order, so results stay the same."""
@@ -70,22 +72,27 @@ class Left(NamedTuple):
     """The length of a run."""
 
 
-def prepare_right(schedule: Schedule, right: View, batch_rank: int, rows: Number) -> Right:
+def prepare_right(schedule: Schedule, left: Left, right: View, batch_rank: int, rows: Number) -> Right:
     """`right` is (batch..., depth..., columns). A constant is packed, once for all sizes."""
-    tile = best_tile(schedule.target, rows, right.shape[-1])
-    if not right.is_constant or 0 in right.shape:
+    lanes = schedule.target.lanes
+    is_packed = right.is_constant and 0 not in right.shape
+    dot = dot_for(schedule.target, left.starts.dtype, right.buffer.data if is_packed else None)
+    tile = best_tile(schedule.target, rows, right.shape[-1], dot)
+    if not is_packed:
         matrices = _with_contiguous_rows(schedule, right, batch_rank)
-        return Right(matrices.leading(batch_rank), tile, matrices.strides[-2], is_packed=False)
+        return Right(matrices.leading(batch_rank), tile, matrices.strides[-2], is_packed=False, dot=dot)
+    run = typical(left.depth) if dot.count > 1 else 1
 
     def pack() -> Array:
-        return packed_panels(elements(right), batch_rank, tile.vectors, schedule.target.lanes, schedule.threads)
+        words = in_words(elements(right), batch_rank, dot, run)
+        return packed_panels(words, batch_rank, tile.vectors, lanes, schedule.threads)
 
-    packed = schedule.memo.packed(right, ("panels", batch_rank, tile.vectors, schedule.target.lanes), pack)
-    return packed_right(packed, batch_rank, tile)
+    packed = schedule.memo.packed(right, ("panels", batch_rank, tile.vectors, lanes, dot.right, dot.count, run), pack)
+    return packed_right(packed, batch_rank, tile, dot)
 
 
-def packed_right(packed: View, batch_rank: int, tile: RegisterTile) -> Right:
-    return Right(packed.leading(batch_rank), tile, packed.strides[batch_rank], is_packed=True)
+def packed_right(packed: View, batch_rank: int, tile: RegisterTile, dot: Dot = FLOATS) -> Right:
+    return Right(packed.leading(batch_rank), tile, packed.strides[batch_rank], is_packed=True, dot=dot)
 
 
 def _with_contiguous_rows(schedule: Schedule, right: View, batch_rank: int) -> View:
@@ -94,8 +101,8 @@ def _with_contiguous_rows(schedule: Schedule, right: View, batch_rank: int) -> V
     shape = (*right.shape[:batch_rank], product(depth), columns)
     matrices = right.reshaped(shape)
     if matrices is None or not matrices.is_contiguous_along(-1):
-        matrices = schedule.temporary(shape)
-        maps.copy(schedule, right, View.dense(matrices.buffer, right.shape), "transpose")
+        matrices = schedule.temporary(shape, dtype=right.dtype)
+        maps.copy(schedule, right, View.dense(matrices.buffer, right.shape, dtype=right.dtype), "transpose")
     return matrices
 
 
@@ -120,21 +127,25 @@ def product_call(
     rows = product(shape[right.matrices.rank :])
     width = tile.vectors * target.lanes
     panels = ceil_div(columns, width)
-    total_depth = len(left.taps) * left.depth
+    dot = right.dot
+    words = ceil_div(left.depth, dot.count)
+    total_depth = len(left.taps) * words
 
     vectors = matrices * rows * panels * tile.vectors
-    cycles = vectors * (total_depth + _FINISH_DEPTH) // MULTIPLY_ADDS_A_CYCLE
+    cycles = vectors * (total_depth * dot.instructions + _FINISH_DEPTH) // MULTIPLY_ADDS_A_CYCLE
     wanted = ceil_div(schedule.wanted_items(cycles), most(matrices, 1)) if is_shared else 1
-    row_blocks, panel_blocks = _blocks(target, tile, rows, panels, total_depth, wanted)
+    row_blocks, panel_blocks = _blocks(target, tile, rows, panels, dot.word_bytes * most(total_depth, 1), wanted)
 
     unroll = 1
     live_lanes = VARIES
+    ragged = 0
     if right.is_packed:
-        assert isinstance(left.depth, int) and isinstance(columns, int)
-        unroll = _unroll(left.depth) if right.panels == 1 else 1
+        assert isinstance(left.depth, int) and isinstance(words, int) and isinstance(columns, int)
+        unroll = _unroll(words) if right.panels == 1 else 1
+        ragged = min(left.depth, dot.count) if left.depth % dot.count else 0
         live_lanes = min(columns, target.lanes)
     formula, addresses, details = result.bind_last_axis()
-    kernel = Product(formula, tile.rows, tile.vectors, unroll, live_lanes, right.panels)
+    kernel = Product(formula, tile.rows, tile.vectors, unroll, live_lanes, right.panels, dot, ragged)
     arguments = ProductArguments(
         addresses=addresses,
         details=details,
@@ -167,10 +178,9 @@ def _row_space(left: View, right: Right, result: Expression) -> list[Axis]:
 
 
 def _blocks(
-    target: Target, tile: RegisterTile, rows: Number, panels: Number, depth: Number, wanted: Number
+    target: Target, tile: RegisterTile, rows: Number, panels: Number, row_bytes: Number, wanted: Number
 ) -> tuple[Blocks, Blocks]:
     """Those of the rows, which the caches decide, and those of the panels, which make up the `wanted` items."""
-    row_bytes = FLOAT_BYTES * most(depth, 1)
     weight_bytes = row_bytes * panels * tile.vectors * target.lanes
     are_large = less(int(_SMALL_WEIGHTS_SHARE * target.cache_bytes), weight_bytes)
     for_cache = most(_FIRST_LEVEL_BYTES // row_bytes, _LEAST_CACHED_TILES * tile.rows)
@@ -192,8 +202,8 @@ def _unroll(depth: int) -> int:
 def _prefetch_step(kernel: Product, width: int, depth: Number, block_rows: Number) -> Number:
     """The bytes between prefetches that spread the next panel over all of a block's tiles, and skip no line."""
     rounds = block_rows // kernel.rows * depth // kernel.unroll
-    prefetches = rounds * Product.prefetches(width, kernel.unroll)
-    return least(ceil_div(FLOAT_BYTES * depth * width, prefetches), CACHE_LINE)
+    prefetches = rounds * kernel.prefetches(width)
+    return least(ceil_div(kernel.dot.word_bytes * depth * width, prefetches), CACHE_LINE)
 
 
 def matmul(schedule: Schedule, left: View, right: View, result: Expression) -> None:
@@ -206,11 +216,11 @@ def matmul(schedule: Schedule, left: View, right: View, result: Expression) -> N
         right_batch.pop()
     batch_rank = len(right_batch)
     right = right.with_ones((*right_batch, depth, columns))
-    prepared = prepare_right(schedule, right, batch_rank, rows * product(batch[batch_rank:]))
-
     left = maps.with_innermost(schedule, left, -1).broadcast((*batch, rows, depth))
+    row_starts = Left(left.leading(left.rank - 1), [0], depth)
+    prepared = prepare_right(schedule, row_starts, right, batch_rank, rows * product(batch[batch_rank:]))
     result = result.mapped(lambda view: view.with_ones((*batch, rows, columns)))
-    multiply(schedule, "matmul", Left(left.leading(left.rank - 1), [0], depth), prepared, result, may_be_flat=True)
+    multiply(schedule, "matmul", row_starts, prepared, result, may_be_flat=True)
 
 
 def _as_matrices(left: View, right: View) -> tuple[View, View]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nncc.ir.dims import ceil_div
+from nncc.native.kernels.dots import FLOATS, Dot
 from nncc.native.numbers import Number, typical
 from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
 
@@ -29,38 +30,36 @@ class RegisterTile(NamedTuple):
     rows: int
     vectors: int
 
-    @property
-    def registers(self) -> int:
+    def registers(self, dot: Dot) -> int:
         """For the sums, a row of weights, and one element of the left matrix."""
-        return self.rows * self.vectors + self.vectors + 1
+        return self.rows * self.vectors + self.vectors + 1 + dot.spare_registers
 
-    @property
-    def cycles(self) -> float:
+    def cycles(self, dot: Dot) -> float:
         """For one step along the depth, which the slowest of the arithmetic, the loads and the latency decides."""
-        arithmetic = self.rows * self.vectors / MULTIPLY_ADDS_A_CYCLE
+        arithmetic = self.rows * self.vectors * dot.instructions / MULTIPLY_ADDS_A_CYCLE
         loads = (self.rows + self.vectors) * _LOAD_CYCLES
         return max(arithmetic, loads, _LATENCY_CYCLES) + _WEIGHT_VECTOR_CYCLES * self.vectors
 
 
-def best_tile(target: Target, rows: Number, columns: Number) -> RegisterTile:
+def best_tile(target: Target, rows: Number, columns: Number, dot: Dot = FLOATS) -> RegisterTile:
     def usual(size: Number) -> int:
         return size if isinstance(size, int) else max(typical(size), _MANY_ROWS)
 
-    return _best_tile(target, usual(rows), usual(columns))
+    return _best_tile(target, usual(rows), usual(columns), dot)
 
 
 @functools.lru_cache(4096)
-def _best_tile(target: Target, rows: int, columns: int) -> RegisterTile:
+def _best_tile(target: Target, rows: int, columns: int, dot: Dot) -> RegisterTile:
     def cycles(tile: RegisterTile) -> float:
         tiles = ceil_div(rows, tile.rows) * ceil_div(columns, tile.vectors * target.lanes)
-        return tiles * tile.cycles
+        return tiles * tile.cycles(dot)
 
-    return min(_fitting_tiles(target), key=cycles)
+    return min(_fitting_tiles(target, dot), key=cycles)
 
 
-def _fitting_tiles(target: Target) -> Iterator[RegisterTile]:
+def _fitting_tiles(target: Target, dot: Dot) -> Iterator[RegisterTile]:
     for vectors in range(1, _MOST_VECTORS + 1):
         for rows in range(_LEAST_ROWS, _MOST_ROWS + 1):
             tile = RegisterTile(rows, vectors)
-            if tile.registers <= target.registers:
+            if tile.registers(dot) <= target.registers:
                 yield tile

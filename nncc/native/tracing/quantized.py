@@ -1,0 +1,126 @@
+"""Quantised ops: integer products for the target's dot instruction, and roundings as terms of a formula."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from nncc.ir import compose, ops, steps
+from nncc.ir.dims import ceil_div
+from nncc.ir.graph import Node, Value
+from nncc.ir.op import Op
+from nncc.ir.ops import Binary, PadMode
+from nncc.ir.types import DTYPES, FLOAT32, INT16, INT32, Array
+from nncc.native.kernels.dots import Dot, dot_for
+from nncc.native.tracing import windows
+from nncc.native.tracing.draft import Draft, NoKernelError, shape_of
+from nncc.native.tracing.movement import with_borders, with_plain_ones
+from nncc.native.tracing.primitives import Rounded, Slide, Tabled
+from nncc.native.tracing.support import has_layer
+
+_LONGEST_SHIFT = 31
+_EXACT_IN_FLOAT32 = 2**24
+
+
+def quantize(b: Draft, op: ops.Quantize, node: Node) -> Value | None:
+    """Declines the types that the expansion serves."""
+    x = node.inputs[0]
+    if x.dtype != FLOAT32 or node.output.dtype.itemsize > 2:
+        return None
+    scale, zero = steps.lined_up(b, op.target(node.inputs))
+    real_steps = x if scale.number == 1 else b.div(x, scale)
+    if op.rounding is not ops.StepRounding.EVEN:
+        real_steps = compose.round_half_away(b, real_steps)
+    bounds = np.iinfo(zero.dtype)
+    low, high = (b.sub(bound, b.cast(zero, FLOAT32)) for bound in (bounds.min, bounds.max))
+    whole = b.emit(Rounded.SATURATED, [real_steps, low, high], replace(node.output.tensor, dtype=INT32))
+    return b.cast(whole if steps.is_zero(zero) else b.add(whole, b.cast(zero, INT32)), zero.dtype)
+
+
+def requantize(b: Draft, node: Node) -> Value:
+    x, multiplier, shift = node.inputs
+    # The one product that int32 cannot hold is that of its lowest number with itself.
+    if multiplier.data is None or shift.data is None or multiplier.data.min(initial=0) == np.iinfo(INT32).min:
+        raise NoKernelError
+    left = np.clip(shift.data, 0, _LONGEST_SHIFT)
+    right = -np.clip(shift.data, -_LONGEST_SHIFT, 0)
+    if left.any():
+        x = b.apply(Binary.SHIFT_LEFT, x, np.asarray(left))
+    halves = (1 << right.astype(np.int64)) // 2
+    settings = [b.constant(numbers, INT32) for numbers in (right, halves)]
+    x = with_plain_ones(b, x, shape_of(node.output))
+    return b.emit(Rounded.FIXED_PRODUCT, [x, multiplier, *settings], node.output.tensor)
+
+
+def tabled(b: Draft, node: Node, index: Value) -> Value:
+    return b.emit(Tabled(), [index, node.inputs[0]], node.output.tensor)
+
+
+def integer_product(b: Draft, op: ops.IntegerProduct, node: Node) -> Value | None:
+    """Declines weights that are no constant matrix, which the expansion multiplies in int32."""
+    x, zero, stored, w_zero, *given_bias = node.inputs
+    product = op.op
+    if stored.data is None or w_zero.data is None or (product == ops.MatMul() and stored.data.ndim != 2):
+        return None
+    if not stored.data.size or not has_layer(product, node):
+        return None
+    weights = steps.centred_weights(product, stored.data, w_zero.data)
+    bias = next(iter(given_bias), None)
+    dot = dot_for(b.target, x.dtype, weights)
+    is_depthwise = isinstance(product, ops.Conv) and windows.is_depthwise(product, weights)
+    if is_depthwise and dot.count < 4 and _is_exact_in_floats(weights):
+        return _in_floats(b, product, steps.centred(b, x, zero), weights, bias)
+    # Each phase of a transposed convolution has taps of its own, and so would need a bias of its own.
+    if dot.left == "i16" or (isinstance(product, ops.ConvTranspose) and not steps.is_zero(zero)):
+        x, zero = steps.centred(b, x, zero, INT16), b.constant(0, INT16)
+    elif DTYPES[dot.left] != x.dtype:
+        return None
+    bias = _less_zero_point(b, product, bias, zero, weights)
+    result = node.output.tensor
+    match product:
+        case ops.Conv() if is_depthwise and dot.count == 4:
+            return _depthwise(b, node, product, dot, x, zero, weights, bias)
+        case ops.Conv():
+            return windows.after_borders(b, product, [x, b.constant(weights), *filter(None, [bias])], result, [zero])
+        case ops.ConvTranspose():
+            return windows.transposed_convolution(b, product, [x, b.constant(weights), *filter(None, [bias])], result)
+    sums = b.emit(product, [x, b.constant(weights)], result)
+    return b.add(sums, bias) if bias else sums
+
+
+def _less_zero_point(b: Draft, product: Op, bias: Value | None, zero: Value, weights: Array) -> Value | None:
+    """`sum((x - zero) * w)` is `sum(x * w) - zero * sum(w)`, if padding holds the zero point."""
+    if steps.is_zero(zero):
+        return bias
+    totals = weights.sum(steps.summed_axes(product, weights.ndim), INT32)
+    surplus = b.mul(b.cast(zero, INT32), totals)
+    return b.sub(bias or 0, surplus)
+
+
+def _is_exact_in_floats(weights: Array) -> bool:
+    return math.prod(weights.shape[1:]) * steps.WIDEST_STEP**2 <= _EXACT_IN_FLOAT32
+
+
+def _in_floats(b: Draft, op: Op, centred: Value, weights: Array, bias: Value | None) -> Value:
+    """A float multiply-add is one instruction, where fewer than four integer products to a lane take two."""
+    sums = b.apply(op, b.cast(centred, FLOAT32), weights.astype(FLOAT32))
+    whole = b.emit(Rounded.EXACT, [sums], replace(sums.tensor, dtype=INT32))
+    return b.add(whole, steps.along(b, bias, whole, axis=1)) if bias else whole
+
+
+def _depthwise(
+    b: Draft, node: Node, op: ops.Conv, dot: Dot, x: Value, zero: Value, weights: Array, bias: Value | None
+) -> Value:
+    """The taps of one axis are stacked into words. Weights of 0 fill the last stack, over more padding."""
+    window = op.window
+    axis = Slide("weigh", window).stacked_axis
+    taps = window.kernel[axis]
+    stacks = ceil_div(taps, dot.count)
+    stack = ceil_div(taps, stacks)
+    added = [stacks * stack - taps if place == axis else 0 for place in range(window.rank)]
+    weights = np.pad(weights, [(0, 0), (0, 0), *((0, more) for more in added)]) if any(added) else weights
+    geometry = zip(windows.pads_of(window, x), added, window.dilations, strict=True)
+    pads = tuple((before, after + more * dilation) for (before, after), more, dilation in geometry)
+    padded = with_borders(b, x, PadMode.CONSTANT, pads, [zero])
+    slide = Slide("weigh", replace(windows.unpadded(window), kernel=weights.shape[2:]), stack)
+    return b.emit(slide, [padded, b.constant(weights), *filter(None, [bias])], node.output.tensor)
