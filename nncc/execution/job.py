@@ -12,7 +12,7 @@ from nncc.execution.image import Array, Check, Hosting, Image, Label, Operand, S
 from nncc.execution.memory import Workspace, address_of, array_at
 from nncc.execution.pool import Work, pool
 
-_FUEL = 200_000_000
+FUEL = 200_000_000
 """Cycles, roughly, after which the walker lets Python see to Ctrl-C."""
 _LARGEST_WORD = 2**63 - 1
 
@@ -31,6 +31,11 @@ class Linked(NamedTuple):
     blank: Any
     """The words that every job starts with."""
 
+    def walk_with_workers(self, words: Any) -> int:
+        workers = pool()
+        workers.wake(self.image.threads, self.work)
+        return self.walk(words, workers.address)
+
 
 class Job:
     def __init__(self, linked: Linked, table: Array, table_address: int, workspace: Workspace) -> None:
@@ -38,14 +43,14 @@ class Job:
         self._steps = linked.image.steps
         self._table = table.data
         self._workspace = workspace
-        self._words = type(linked.blank).from_buffer_copy(linked.blank)
-        self._words[layout.TABLE] = table_address
+        self.words = type(linked.blank).from_buffer_copy(linked.blank)
+        self.words[layout.TABLE] = table_address
         self._held: dict[int, Any] = {}
         self._capacities: list[int] = []
 
     def run(self, operands: Sequence[Any]) -> list[Any]:
         self._start(operands)
-        while (status := self._walk(_FUEL)) != layout.FINISHED:
+        while (status := self._walk(FUEL)) != layout.FINISHED:
             self._serve(status, None)
         return self._results(len(operands))
 
@@ -55,7 +60,7 @@ class Job:
         totals: dict[tuple[int, int], StepTime] = {}
         status = layout.GOING_ON
         while status != layout.FINISHED:
-            index = self._words[layout.NEXT_STEP]
+            index = self.words[layout.NEXT_STEP]
             began = time.perf_counter()
             status = self._walk(fuel=0)
             parts = self._kernel_times(index, time.perf_counter() - began)
@@ -84,19 +89,15 @@ class Job:
         # Without any sizes to work out, the first step's needs are known already.
         if not self._table[layout.ITEMS]:
             self._provide(self._steps[0])
-            self._words[layout.NEXT_STEP] = 1
+            self.words[layout.NEXT_STEP] = 1
 
     def _walk(self, fuel: int) -> int:
-        image, walk, work, _ = self._linked
-        self._words[layout.FUEL] = fuel
-        if image.threads == 1:
-            return walk(self._words, None)
-        workers = pool()
-        workers.wake(image.threads, work)
-        return walk(self._words, workers.address)
+        linked = self._linked
+        self.words[layout.FUEL] = fuel
+        return linked.walk(self.words, None) if linked.image.threads == 1 else linked.walk_with_workers(self.words)
 
     def _serve(self, status: int, times: list[StepTime] | None) -> None:
-        step = self._steps.get(self._words[layout.LAST_STEP])
+        step = self._steps.get(self.words[layout.LAST_STEP])
         if status == layout.MEMORY_NEEDED:
             self._provide(step)
         elif status == layout.HOST_DUE:
@@ -110,12 +111,12 @@ class Job:
         assert isinstance(step, Sizing)
         for base, place in step.needs:
             arena = self._workspace.provide(base, self._table[place])
-            self._words[layout.BASES + base] = arena.address
+            self.words[layout.BASES + base] = arena.address
             self._table[place + 1] = arena.nbytes
             self._capacities.append(place + 1)
             if base == layout.SCRATCH_BASE:
                 share = arena.nbytes // self._linked.image.threads
-                self._words[layout.SCRATCH_BYTES] = share - share % layout.ALIGNMENT
+                self.words[layout.SCRATCH_BYTES] = share - share % layout.ALIGNMENT
         for base, sizes, dtype in step.outputs:
             self._hold(base, np.empty(self._table[sizes].tolist(), dtype))
 
@@ -139,17 +140,17 @@ class Job:
             return self._held[operand.base]
         offset, *axes = self._table[operand.layout].tolist()
         rank = len(axes) // 2
-        return array_at(self._words[layout.BASES + operand.base] + offset, axes[:rank], axes[rank:], operand.dtype)
+        return array_at(self.words[layout.BASES + operand.base] + offset, axes[:rank], axes[rank:], operand.dtype)
 
     def _hold(self, base: int, array: Array) -> None:
         self._held[base] = array
-        self._words[layout.BASES + base] = address_of(array)
+        self.words[layout.BASES + base] = address_of(array)
 
     def _results(self, inputs: int) -> list[Any]:
         first = layout.FIRST_ARGUMENT_BASE + inputs
         bases = range(first, first + self._linked.image.signature.outputs)
         # An output that has no address was handed over by a host step, and may be the caller's input.
-        return [self._held[base] if self._words[layout.BASES + base] else copied(self._held[base]) for base in bases]
+        return [self._held[base] if self.words[layout.BASES + base] else copied(self._held[base]) for base in bases]
 
     def _kernel_times(self, index: int, seconds: float) -> list[StepTime]:
         step = self._steps.get(index)

@@ -10,7 +10,8 @@ from nncc.execution import table as layout
 from nncc.execution.image import Array, Image, StepTime
 from nncc.execution.job import Job, Linked
 from nncc.execution.link import link
-from nncc.execution.memory import Workspaces, address_of
+from nncc.execution.memory import Workspace, Workspaces, address_of
+from nncc.execution.replay import Replay
 
 _Walk = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 _Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
@@ -48,6 +49,14 @@ class Program:
             job.forget_memory()
             workspaces.give_back(workspace)
             self._idle_tables.append(table)
+
+    def record(self, operands: Sequence[Array], names: Sequence[str]) -> Replay:
+        """Runs it once more, in memory of its own. The names are those of its inputs and then its outputs."""
+        table = self._words.copy()
+        workspace = Workspace()
+        job = Job(self._linked, table, address_of(table), workspace)
+        arrays = [*operands, *job.run(operands)]
+        return Replay(self._linked, job.words, (table, workspace), list(zip(names, arrays, strict=True)))
 
     def _take_table(self) -> tuple[Array, int]:
         """The words, and their address."""

@@ -1,16 +1,20 @@
 """Runs a model natively: finds the variant that serves a call, and sees to the calls that none does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nncc.execution.image import Purpose, StepTime
 from nncc.execution.job import StoppedError, copied
 from nncc.execution.memory import Workspaces
+from nncc.execution.program import Program
+from nncc.execution.replay import Replay, can_replay
 from nncc.runtime.blueprint import Blueprint
 from nncc.runtime.variants import Variants
 
 _MOST_ATTEMPTS = 4
 """Of one call, each after a wrong guess. A new plan may guess anew, about the sizes that its host steps reveal."""
+_REPEATS_BEFORE_A_REPLAY = 8
+"""Recording one costs a run."""
 
 
 class Engine:
@@ -18,8 +22,24 @@ class Engine:
         self._blueprint = blueprint
         self._variants = Variants(blueprint, threads)
         self._workspaces = Workspaces()
+        self._replays: list[Replay] = []
+        """One at most, which a caller takes out while it runs."""
+        self._last_shapes: list[tuple[int, ...] | None] = []
+        self._repeats = 0
         if blueprint.header.has_one_case:
             next(self._variants.candidates(None), None)
+
+    def replay(self, feeds: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The quick way for a small model that gets the same shapes again and again. None if it does not serve."""
+        replays = self._replays
+        try:
+            replay = replays.pop()
+        except IndexError:
+            return None
+        try:
+            return replay.run(feeds)
+        finally:
+            replays.append(replay)
 
     def run(self, operands: Sequence[Any], times: list[StepTime] | None = None) -> list[Any]:
         """With `times`, each step is timed and appended to it. The results are the caller's own arrays."""
@@ -46,8 +66,17 @@ class Engine:
                 raise
             if number:
                 self._variants.prefer(program)
+            self._count_repeats(program, operands)
             return results
         raise StoppedError
+
+    def _count_repeats(self, program: Program, operands: Sequence[Any]) -> None:
+        shapes = [getattr(operand, "shape", None) for operand in operands]
+        self._repeats = self._repeats + 1 if shapes == self._last_shapes else 0
+        self._last_shapes = shapes
+        if self._repeats == _REPEATS_BEFORE_A_REPLAY and self._workspaces.are_small and can_replay(program.image):
+            header = self._blueprint.header
+            self._replays = [program.record(operands, [*(port.name for port in header.ports), *header.output_names])]
 
     def _interpreted(self, operands: Sequence[Any], times: list[StepTime] | None) -> list[Any]:
         """It nearly always raises, and says what is wrong where. Shapes are checked first, which costs no memory."""

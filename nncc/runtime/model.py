@@ -57,6 +57,8 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the model's order."""
+        if self._engine and (outputs := self._engine.replay(inputs)):
+            return outputs
         results = self._call(inputs, times=None)
         return dict(zip(self._blueprint.header.output_names, results, strict=True))
 

@@ -1,5 +1,6 @@
 """The integer arithmetic of TFLite's reference kernels, which floats miss by a step now and then."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,28 +29,32 @@ def in_fixed_point(b: Builder, op: ops.Quantized, operands: Sequence[Value]) -> 
     if isinstance(op.op, ops.Pool):
         return _stored(b, _rounded_mean(b, op.op, sources[0].tensor), target.zero)
     if op.op in (Binary.ADD, Binary.SUB):
-        whole = _sum(b, op.op, sources, unit)
+        sums, scale = _sum(b, op.op, sources)
     elif op.is_product:
-        factors = b.constant(scales[1] * scales[0] / unit)
-        factors = steps.per_column(b, op.op, factors)
-        whole = _rescaled(b, steps.integer_product(b, op.op, sources, bias), _known(factors))
+        sums = steps.integer_product(b, op.op, sources, bias)
+        scale = _known(steps.per_column(b, op.op, b.constant(scales[0] * scales[1])))
     else:
         terms = [b.cast(steps.centred(b, source.tensor, source.zero), INT32) for source in sources]
-        whole = _rescaled(b, b.apply(op.op, *terms), np.prod(scales) / unit)
-    return _stored(b, b.add(whole, b.cast(target.zero, INT32)), target.zero)
+        sums, scale = functools.reduce(b.mul, terms), np.asarray(np.prod(scales))
+    # After a Relu no integer stands for less than 0. Sums without a sign are cheaper to round.
+    is_unsigned = target.zero.number == np.iinfo(target.zero.dtype).min
+    whole = _rescaled(b, b.apply(Binary.MAX, sums, 0) if is_unsigned else sums, scale / unit)
+    moved = whole if steps.is_zero(target.zero) else b.add(whole, b.cast(target.zero, INT32))
+    return _stored(b, moved, target.zero)
 
 
 def _known(scale: Value) -> Array:
     return np.asarray(scale.data, FLOAT64)
 
 
-def _sum(b: Builder, op: ops.Binary, sources: Sequence[Scaled[Value]], unit: Array) -> Value:
+def _sum(b: Builder, op: ops.Binary, sources: Sequence[Scaled[Value]]) -> tuple[Value, Array]:
+    """With its scale."""
     common = 2 * max(float(_known(source.scale)) for source in sources) or 1
     terms = []
     for source in sources:
         shifted = b.mul(steps.centred(b, source.tensor, source.zero), 2**_SPARE_BITS)
         terms.append(_rescaled(b, shifted, _known(source.scale) / common))
-    return _rescaled(b, b.apply(op, *terms), common / (unit * 2**_SPARE_BITS))
+    return b.apply(op, *terms), np.asarray(common / 2**_SPARE_BITS)
 
 
 def _rounded_mean(b: Builder, op: ops.Pool, x: Value) -> Value:
@@ -63,6 +68,8 @@ def _rounded_mean(b: Builder, op: ops.Pool, x: Value) -> Value:
 
 def _rescaled(b: Builder, x: Value, factors: Array) -> Value:
     """Times real factors, each a 31-bit fraction and a power of two."""
+    if (factors == 1).all():
+        return x
     one = 2**_FRACTION_BITS
     fractions, exponents = np.frexp(factors)
     multipliers = np.floor(fractions * one + 0.5)

@@ -6,7 +6,7 @@ elements twice. Only a run shorter than a vector has dead lanes.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nncc.native.codegen.function import Function
@@ -14,6 +14,7 @@ from nncc.native.codegen.values import CodeValue, Index, Pointer, literal, mangl
 
 VARIES = 0
 """In place of a count of live lanes that is known only at run time."""
+MOST_INTERLEAVED = 4
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,15 @@ class Lanes:
         # Backwards, so that the last live lane overwrites what the dead ones wrote to its cell.
         for lane in reversed(range(len(cells))):
             cells[lane][0] = vector.lane(lane)
+
+
+def interleaved(vectors: Sequence[CodeValue], count: int) -> CodeValue:
+    """Groups of `count` elements, one from each of up to four vectors. Where there are fewer, the rest is anything."""
+    lanes = vectors[0].count
+    first, second, third, fourth = (*vectors, *[vectors[-1]] * (MOST_INTERLEAVED - len(vectors)))
+    places = [part * lanes + lane if part < len(vectors) else None for lane in range(lanes) for part in range(count)]
+    both = range(2 * lanes)
+    return first.mixed(second, both).mixed(third.mixed(fourth, both), places).frozen()
 
 
 def vector_start(column: CodeValue, extent: CodeValue) -> CodeValue:

@@ -313,6 +313,12 @@ def literal(code: Emitter, type: str, number: float) -> CodeValue:
     return CodeValue(code, type, text)
 
 
+def call(intrinsic: str, result: str, *operands: CodeValue) -> CodeValue:
+    """One of LLVM's, by its whole name."""
+    code = operands[0].code
+    return CodeValue(code, result, code.call(result, f"llvm.{intrinsic}", *operands))
+
+
 def mangled(type: str) -> str:
     """A type as the names of intrinsics spell it."""
     return type.replace("<", "v").replace(" x ", "").replace(">", "").replace("float", "f32").replace("double", "f64")

@@ -1,6 +1,6 @@
 """The instructions that add products to sums, lane by lane. All the integer ones give the same bits."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from nncc.errors import InputError, quoted
 from nncc.ir.types import DTYPES, Array, DType, kind_of
 from nncc.native.codegen.function import Function
-from nncc.native.codegen.values import CodeValue, Pointer
+from nncc.native.codegen.values import CodeValue, Pointer, call
 from nncc.native.kernels.formula import ELEMENTS
 from nncc.native.target import Target
 
@@ -67,16 +67,6 @@ class Dot:
         word = start.load(f"i{count * element.bits}").with_sign(is_unsigned=True)
         return f.splat(word.cast(ELEMENTS["i32"]))
 
-    def interleaved(self, vectors: Sequence[CodeValue]) -> CodeValue:
-        """Words of four bytes, one from each vector. Where there are fewer, the rest of a word may be anything."""
-        lanes = vectors[0].count
-        first, second, third, fourth = (*vectors, *[vectors[-1]] * (self.count - len(vectors)))
-        both = range(2 * lanes)
-        places = [
-            part * lanes + lane if part < len(vectors) else None for lane in range(lanes) for part in range(self.count)
-        ]
-        return first.mixed(second, both).mixed(third.mixed(fourth, both), places).frozen().seen_as("i32")
-
     def add(self, sums: CodeValue, left: CodeValue, right: CodeValue) -> CodeValue:
         if self.total == "f32":
             return left.times_plus(right, sums)
@@ -95,14 +85,9 @@ class Dot:
         return widened.with_sign(is_unsigned=False)
 
 
-def _intrinsic(name: str, result: str, *operands: CodeValue) -> CodeValue:
-    code = operands[0].code
-    return CodeValue(code, result, code.call(result, f"llvm.{name}", *operands))
-
-
 def _vnni(name: str) -> Emit:
     def emit(sums: CodeValue, left: CodeValue, right: CodeValue) -> CodeValue:
-        return _intrinsic(f"x86.avx512.{name}.{sums.code.target.vector_bits}", sums.type, sums, left, right)
+        return call(f"x86.avx512.{name}.{sums.code.target.vector_bits}", sums.type, sums, left, right)
 
     return emit
 
@@ -112,17 +97,17 @@ _PMADDUBSW = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pma
 
 
 def _pmaddwd(sums: CodeValue, left: CodeValue, right: CodeValue) -> CodeValue:
-    return sums + _intrinsic(f"x86.{_PMADDWD[sums.code.lanes]}", sums.type, left.seen_as("i16"), right.seen_as("i16"))
+    return sums + call(f"x86.{_PMADDWD[sums.code.lanes]}", sums.type, left.seen_as("i16"), right.seen_as("i16"))
 
 
 def _pmaddubsw(sums: CodeValue, left: CodeValue, right: CodeValue) -> CodeValue:
     lanes = sums.code.lanes
-    pairs = _intrinsic(f"x86.{_PMADDUBSW[lanes]}", f"<{2 * lanes} x i16>", left.seen_as("i8"), right.seen_as("i8"))
+    pairs = call(f"x86.{_PMADDUBSW[lanes]}", f"<{2 * lanes} x i16>", left.seen_as("i8"), right.seen_as("i8"))
     return _pmaddwd(sums, pairs, pairs.like(1))
 
 
 def _sdot(sums: CodeValue, left: CodeValue, right: CodeValue) -> CodeValue:
-    return _intrinsic("aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, left.seen_as("i8"), right.seen_as("i8"))
+    return call("aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, left.seen_as("i8"), right.seen_as("i8"))
 
 
 _VNNI = {4: "avxvnni", 8: "avxvnni", 16: "avx512vnni"}

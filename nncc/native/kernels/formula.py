@@ -158,9 +158,12 @@ OPERATIONS: dict[str, Callable[..., CodeValue]] = {
     "less_equal": lambda a, b: a <= b,
     "select": CodeValue.select,
     "exact": lambda x: x.convert("fptosi", "i32"),
-    "saturated": quantized.saturated,
+    "held": quantized.held,
+    "nearest": quantized.nearest,
     "fixed_product": quantized.fixed_product,
+    "unsigned_product": quantized.unsigned_product,
 }
+_BYTE_RANGES = {"u8": (0, 255), "i8": (-128, 127)}
 DIVISIONS = {"div", "rem", "mod"}
 _LONG_OPERATIONS = {"exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "fixed_product"}
 _MOST_SHORT_TERMS = 24
@@ -188,6 +191,23 @@ class Formula:
 
     terms: tuple[Term, ...]
     accesses: tuple[Access, ...]
+
+    @property
+    def saturated_term(self) -> int | None:
+        """The term of int32 that is stored as bytes side by side, after it is held to their range."""
+        destination = self.accesses[0]
+        last = self.terms[-1]
+        if destination.step != 1 or destination.dtype not in _BYTE_RANGES or not isinstance(last, Conversion):
+            return None
+        number = last.term
+        lowest, highest = _BYTE_RANGES[destination.dtype]
+        for clamp, bound in (("at_most", highest), ("at_least", lowest)):
+            match self.terms[number]:
+                case Operation(name, (inner, limit)) if (name, self.terms[limit]) == (clamp, Immediate(bound, "i32")):
+                    number = inner
+                case _:
+                    return None
+        return number
 
     @property
     def is_long(self) -> bool:

@@ -35,6 +35,8 @@ class Operands:
     def __init__(self, f: Function, formula: Formula, addresses: Addresses, details: Pointer) -> None:
         self.f = f
         self.formula = formula
+        self.held: dict[tuple[int, str], CodeValue] = {}
+        """By operand, and by the name of the column."""
         self._details = details
         numbered = list(enumerate(formula.accesses))
         self._starts = [addresses[operand].to(access.element) for operand, access in numbered]
@@ -48,6 +50,17 @@ class Operands:
 
     def start(self, operand: int) -> Pointer:
         return self._starts[operand]
+
+    def hold_fixed(self, columns: Sequence[CodeValue], lanes: Lanes) -> None:
+        """Loads what all rows have in common, once. LLVM cannot, for it does not know that stores leave it alone."""
+        self.held = {}
+        first = Row(self, list(self._starts))
+        loaded = (term.operand for term in self.formula.terms if isinstance(term, Load))
+        for operand in (operand for operand in loaded if self.formula.accesses[operand].is_fixed):
+            is_scalar = self.formula.accesses[operand].step == 0
+            for column in columns:
+                vector = self.held.get((operand, columns[0].name)) if is_scalar else None
+                self.held[operand, column.name] = first.load(operand, column, lanes) if vector is None else vector
 
     def row(self, offsets: Sequence[CodeValue]) -> Row:
         starts = []
@@ -82,7 +95,7 @@ class Row:
     """The operands along one row of a kernel's work."""
 
     def __init__(self, operands: Operands, starts: list[Pointer]) -> None:
-        self._operands = operands
+        self.operands = operands
         self._starts = starts
         self._accesses = operands.formula.accesses
         self._lane_tables: dict[int, list[int]] = {}
@@ -95,7 +108,7 @@ class Row:
         self._lane_tables[lookup.operand] = []
         for table in lookup.tables:
             if self._accesses[table].step == 0:
-                self._starts[lookup.operand] += self._operands.looked_up(table, self._starts[table])
+                self._starts[lookup.operand] += self.operands.looked_up(table, self._starts[table])
             else:
                 self._lane_tables[lookup.operand].append(table)
 
@@ -104,14 +117,27 @@ class Row:
 
     def moved(self, offsets: Sequence[Index]) -> Row:
         starts = [start + offset for start, offset in zip(self._starts, offsets, strict=True)]
-        return Row(self._operands, starts)
+        return Row(self.operands, starts)
 
     def finish(self, column: CodeValue, lanes: Lanes, result: CodeValue | None = None) -> None:
         self.store(column, lanes, self.evaluate(column, lanes, result))
 
-    def evaluate(self, column: CodeValue, lanes: Lanes, result: CodeValue | None = None) -> CodeValue:
+    def finish_neighbours(self, columns: Sequence[CodeValue], lanes: Lanes, results: Sequence[CodeValue]) -> None:
+        """For whole vectors that lie side by side. x86 saturates up to four to bytes in as many instructions."""
+        last = self.operands.formula.saturated_term
+        pairs = list(zip(columns, results, strict=True))
+        if last is None or not lanes.f.target.is_x86 or not 1 < len(pairs) <= quantized.MOST_PACKED:
+            for column, result in pairs:
+                self.finish(column, lanes, result)
+            return
+        wide = [self.evaluate(column, lanes, result, last) for column, result in pairs]
+        (self._starts[0] + columns[0]).store(quantized.packed(wide, is_unsigned=self._accesses[0].dtype == "u8"))
+
+    def evaluate(
+        self, column: CodeValue, lanes: Lanes, result: CodeValue | None = None, last: int | None = None
+    ) -> CodeValue:
         values: list[CodeValue] = []
-        for term in self._operands.formula.terms:
+        for term in self.operands.formula.terms[: None if last is None else last + 1]:
             match term:
                 case Result():
                     assert result is not None
@@ -119,11 +145,11 @@ class Row:
                 case Immediate(number, dtype):
                     value = lanes.f.filled(ELEMENTS[dtype], number)
                 case Position(operand):
-                    value = self._operands.positions(self._starts[operand], operand, column)
+                    value = self.operands.positions(self._starts[operand], operand, column)
                 case Conversion(earlier, dtype):
                     value = values[earlier].cast(ELEMENTS[dtype])
                 case Load(operand) | Lookup(operand):
-                    value = self._load(operand, column, lanes)
+                    value = self.load(operand, column, lanes)
                 case Entry(operand, earlier):
                     entries = quantized.entries(lanes.f, self._starts[operand], values[earlier])
                     value = entries.cast(ELEMENTS[self._accesses[operand].dtype])
@@ -146,7 +172,9 @@ class Row:
     def store_one(self, scalar: CodeValue) -> None:
         self._starts[0].store(scalar.convert("zext", "i8") if scalar.element == "i1" else scalar)
 
-    def _load(self, operand: int, column: CodeValue, lanes: Lanes) -> CodeValue:
+    def load(self, operand: int, column: CodeValue, lanes: Lanes) -> CodeValue:
+        if (operand, column.name) in self.operands.held:
+            return self.operands.held[operand, column.name]
         access = self._accesses[operand]
         tables = self._lane_tables.get(operand, ())
         if access.step is None or tables:
@@ -159,7 +187,7 @@ class Row:
 
     def _cells(self, operand: int, column: CodeValue, lanes: Lanes, tables: Sequence[int] = ()) -> list[Pointer]:
         """Where each lane's element lies."""
-        operands = self._operands
+        operands = self.operands
         indices = lanes.indices()
         first = operands.cell(self._starts[operand], operand, column)
         cells = [operands.cell(first, operand, lane) for lane in indices]

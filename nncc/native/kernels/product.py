@@ -76,6 +76,8 @@ class Product(Kernel):
     dot: Dot = FLOATS
     ragged: int = 0
     """If a run is no whole number of words: the elements in its last, which moves back to end where the run ends."""
+    has_whole_panels: bool = False
+    """Whether no vector moves back, so that those of a row lie side by side."""
 
     @property
     def is_packed(self) -> bool:
@@ -142,6 +144,8 @@ class Product(Kernel):
         width = self.vectors * lanes.f.lanes
         within = range(0, width, lanes.f.lanes)
         columns = [vector_start(number * width + column, a.columns) for column in within]
+        if self.has_whole_panels:
+            columns = [number * width + column for column in within]
         start = a.right + right_offset
         starts = [start]
         if self.is_packed and self.panels == 1:
@@ -159,10 +163,10 @@ class Product(Kernel):
         return vector_start((last * per_panel + vector % per_panel) * lanes.f.lanes, a.columns)
 
     def _prefetch_results(self, operands: Operands, tables: list[Pointer], panel: _Panel) -> None:
-        """The tile's destination and residual arrive while its sums are made."""
+        """The tile's destination and residual arrive while its sums are made. Bytes are too few to gain by it."""
         width = self.vectors * operands.f.lanes
         for operand, access in enumerate(self.formula.accesses):
-            if access.step != 1 or access.is_fixed:
+            if access.step != 1 or access.is_fixed or DTYPES[access.dtype].itemsize == 1:
                 continue
             for row in range(self.rows):
                 start = operands.start(operand) + panel.columns[0] + tables[operand][row]
@@ -217,9 +221,13 @@ class Product(Kernel):
     def _finish(self, operands: Operands, tables: list[Pointer], sums: list[list[CodeValue]], panel: _Panel) -> None:
         def finish_row(index: Index, totals: list[CodeValue]) -> None:
             row = self._row(operands, tables, index)
+            if self.has_whole_panels:
+                row.finish_neighbours(panel.columns, panel.lanes, totals)
+                return
             for column, total in zip(panel.columns, totals, strict=True):
                 row.finish(column, panel.lanes, total)
 
+        operands.hold_fixed(panel.columns, panel.lanes)
         if not self.formula.is_long:
             for number, totals in enumerate(sums):
                 finish_row(number, totals)

@@ -7,7 +7,7 @@ from typing import Generic, Literal, NamedTuple
 from nncc.native.codegen import transcendental
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Addresses, Kernel, Place, Places, Word, Words, read_arguments
-from nncc.native.codegen.lanes import Lanes, vector_start
+from nncc.native.codegen.lanes import Lanes, interleaved, vector_start
 from nncc.native.codegen.values import CodeValue, Index, Pointer
 from nncc.native.kernels.dots import FLOATS, Dot
 from nncc.native.kernels.formula import ELEMENTS, Formula
@@ -170,6 +170,7 @@ class WindowKernel(Kernel):
                 for row_cells, row_weights in _window_rows(f, cells, weights, line.outer_taps):
                     self._add_row(a, lanes, totals, row_cells, row_weights, stretch)
                 results = [total.value for total in totals]
+                first.operands.hold_fixed([channel], lanes)
                 for pixel, result in self._live(f, results, None if is_ordinary else count):
                     row = first.moved([pixel * step for step in output_strides])
                     row.finish(channel, lanes, result)
@@ -216,7 +217,7 @@ class WindowKernel(Kernel):
 
     def _cell(self, stacked: list[CodeValue]) -> CodeValue:
         if self.dot.count > 1:
-            return self.dot.interleaved(stacked)
+            return interleaved(stacked, self.dot.count).seen_as("i32")
         return stacked[0].cast(ELEMENTS[self.dtype])
 
     def _combined(self, total: CodeValue, cell: CodeValue, factor: CodeValue | None) -> CodeValue:

@@ -70,11 +70,13 @@ class Slide(Primitive):
 
 
 class Rounded(Primitive, enum.Enum):
-    """Elementwise steps to int32, as `OPERATIONS` has them."""
+    """Elementwise steps on the way to integers, as `OPERATIONS` has them."""
 
     EXACT = "exact"  # of a float that is a whole number, and fits
-    SATURATED = "saturated"
+    HELD = "held"
+    NEAREST = "nearest"
     FIXED_PRODUCT = "fixed_product"
+    UNSIGNED_PRODUCT = "unsigned_product"
 
 
 class Tabled(Primitive):

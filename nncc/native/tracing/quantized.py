@@ -1,6 +1,7 @@
 """Quantised ops: integer products for the target's dot instruction, and roundings as terms of a formula."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from nncc.ir.dims import ceil_div
 from nncc.ir.graph import Node, Value
 from nncc.ir.op import Op
 from nncc.ir.ops import Binary, PadMode
-from nncc.ir.types import DTYPES, FLOAT32, INT16, INT32, Array
+from nncc.ir.types import DTYPES, FLOAT32, FLOAT64, INT16, INT32, Array, kind_of
 from nncc.native.kernels.dots import Dot, dot_for
 from nncc.native.tracing import windows
 from nncc.native.tracing.draft import Draft, NoKernelError, shape_of
@@ -18,6 +19,10 @@ from nncc.native.tracing.movement import with_borders, with_plain_ones
 from nncc.native.tracing.primitives import Rounded, Slide, Tabled
 from nncc.native.tracing.support import has_layer
 
+_SURELY_FITS = 2.0**30
+"""In int32, also with a zero point."""
+_BOUNDED_BY: dict[Op, Callable[[list[float]], float]] = {Binary.ADD: sum, Binary.SUB: sum, Binary.MUL: math.prod}
+_FURTHEST_LOOK = 6
 _LONGEST_SHIFT = 31
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -31,10 +36,24 @@ def quantize(b: Draft, op: ops.Quantize, node: Node) -> Value | None:
     real_steps = x if scale.number == 1 else b.div(x, scale)
     if op.rounding is not ops.StepRounding.EVEN:
         real_steps = compose.round_half_away(b, real_steps)
+    if not _largest(real_steps) < _SURELY_FITS:
+        limits = [b.constant(limit, FLOAT32) for limit in (-_SURELY_FITS, _SURELY_FITS)]
+        real_steps = b.emit(Rounded.HELD, [real_steps, *limits], real_steps.tensor)
+    whole = b.emit(Rounded.NEAREST, [real_steps], replace(node.output.tensor, dtype=INT32))
+    moved = whole if steps.is_zero(zero) else b.add(whole, b.cast(zero, INT32))
     bounds = np.iinfo(zero.dtype)
-    low, high = (b.sub(bound, b.cast(zero, FLOAT32)) for bound in (bounds.min, bounds.max))
-    whole = b.emit(Rounded.SATURATED, [real_steps, low, high], replace(node.output.tensor, dtype=INT32))
-    return b.cast(whole if steps.is_zero(zero) else b.add(whole, b.cast(zero, INT32)), zero.dtype)
+    return b.cast(compose.clip(b, moved, bounds.min, bounds.max), zero.dtype)
+
+
+def _largest(x: Value, steps_left: int = _FURTHEST_LOOK) -> float:
+    """A bound on the size of what is computed from integers and constants. Otherwise it is infinite, or NaN."""
+    if x.data is not None:
+        return float(np.abs(x.data.astype(FLOAT64)).max(initial=0))
+    node = x.producer
+    own = 2.0 ** (8 * x.dtype.itemsize) if kind_of(x.dtype) == "i" else math.inf
+    if node is None or not steps_left or not (node.op in _BOUNDED_BY or isinstance(node.op, ops.Cast)):
+        return own
+    return min(_BOUNDED_BY.get(node.op, sum)([_largest(value, steps_left - 1) for value in node.inputs]), own)
 
 
 def requantize(b: Draft, node: Node) -> Value:
@@ -49,7 +68,13 @@ def requantize(b: Draft, node: Node) -> Value:
     halves = (1 << right.astype(np.int64)) // 2
     settings = [b.constant(numbers, INT32) for numbers in (right, halves)]
     x = with_plain_ones(b, x, shape_of(node.output))
-    return b.emit(Rounded.FIXED_PRODUCT, [x, multiplier, *settings], node.output.tensor)
+    is_unsigned = _is_never_negative(x) and multiplier.data.min(initial=0) >= 0 and right.all()
+    op = Rounded.UNSIGNED_PRODUCT if is_unsigned else Rounded.FIXED_PRODUCT
+    return b.emit(op, [x, multiplier, *settings], node.output.tensor)
+
+
+def _is_never_negative(x: Value) -> bool:
+    return x.producer is not None and x.producer.op is Binary.MAX and x.producer.inputs[1].number == 0
 
 
 def tabled(b: Draft, node: Node, index: Value) -> Value:

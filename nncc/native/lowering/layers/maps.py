@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from nncc.ir.types import BOOL
+from nncc.native.codegen.lanes import MOST_INTERLEAVED
 from nncc.native.kernels.elementwise import Elementwise, ElementwiseArguments
 from nncc.native.kernels.space import space_words
 from nncc.native.lowering.expression import Expression
@@ -37,10 +39,11 @@ def compute(schedule: Schedule, expression: Expression, label: str = "elementwis
     cycles = size * vector_cycles // lanes
     wanted = schedule.wanted_items(cycles)
     widest = columns if wanted == 1 else size // wanted
-    if crossing:
+    interleaved = _interleaved_rows(expression, rows, row_strides[0], steps[0])
+    if crossing and not interleaved:
         widest = _TRANSPOSED_BLOCK if typical(rows) > _FEW_CHANNELS else _INTERLEAVED_BLOCK
     column_blocks = even_blocks(columns, widest, lanes)
-    row_blocks = even_blocks(rows, rows if wanted == 1 else size // wanted // column_blocks.length)
+    row_blocks = even_blocks(rows, rows if wanted == 1 or interleaved else size // wanted // column_blocks.length)
 
     arguments = ElementwiseArguments(
         addresses=addresses,
@@ -55,7 +58,13 @@ def compute(schedule: Schedule, expression: Expression, label: str = "elementwis
         column_blocks=column_blocks.number,
     )
     parts = cells_of(planes) * row_blocks.number * column_blocks.number
-    schedule.add_in_runs(label, Call(Elementwise(formula), arguments, parts), cycles)
+    schedule.add_in_runs(label, Call(Elementwise(formula, interleaved), arguments, parts), cycles)
+
+
+def _interleaved_rows(expression: Expression, rows: Number, row_stride: Number, step: Number) -> int:
+    """Their number, if a vector of each makes one stretch of the destination."""
+    is_dense = row_stride == 1 and step == rows and expression.destination.dtype != BOOL
+    return rows if isinstance(rows, int) and 1 < rows <= MOST_INTERLEAVED and is_dense else 0
 
 
 def _take_columns(axes: list[Axis]) -> Axis:

@@ -139,13 +139,15 @@ def product_call(
     unroll = 1
     live_lanes = VARIES
     ragged = 0
+    are_whole = False
     if right.is_packed:
         assert isinstance(left.depth, int) and isinstance(words, int) and isinstance(columns, int)
         unroll = _unroll(words) if right.panels == 1 else 1
         ragged = min(left.depth, dot.count) if left.depth % dot.count else 0
+        are_whole = columns % width == 0
         live_lanes = min(columns, target.lanes)
     formula, addresses, details = result.bind_last_axis()
-    kernel = Product(formula, tile.rows, tile.vectors, unroll, live_lanes, right.panels, dot, ragged)
+    kernel = Product(formula, tile.rows, tile.vectors, unroll, live_lanes, right.panels, dot, ragged, are_whole)
     arguments = ProductArguments(
         addresses=addresses,
         details=details,

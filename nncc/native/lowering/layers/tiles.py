@@ -15,6 +15,8 @@ _LATENCY_CYCLES = 4.25
 """A sum can be added to again after four cycles. The quarter is measured."""
 _WEIGHT_VECTOR_CYCLES = 0.15
 """Measured. It favours the narrower of two equal tiles, which reads the weights fewer times."""
+_INTEGER_ROW_CYCLES = 0.25
+"""Measured. Sums of words are short, so finding each row and packing its bytes count, and favour the wider tile."""
 
 _LEAST_ROWS = 2
 """One row costs as much as two."""
@@ -38,7 +40,8 @@ class RegisterTile(NamedTuple):
         """For one step along the depth, which the slowest of the arithmetic, the loads and the latency decides."""
         arithmetic = self.rows * self.vectors * dot.instructions / MULTIPLY_ADDS_A_CYCLE
         loads = (self.rows + self.vectors) * _LOAD_CYCLES
-        return max(arithmetic, loads, _LATENCY_CYCLES) + _WEIGHT_VECTOR_CYCLES * self.vectors
+        rows = _INTEGER_ROW_CYCLES * self.rows if dot.count > 1 else 0
+        return max(arithmetic, loads, _LATENCY_CYCLES) + _WEIGHT_VECTOR_CYCLES * self.vectors + rows
 
 
 def best_tile(target: Target, rows: Number, columns: Number, dot: Dot = FLOATS) -> RegisterTile:
