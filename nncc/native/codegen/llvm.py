@@ -33,4 +33,6 @@ def _machine(target: Target) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     backend = llvm.Target.from_triple(target.triple)
-    return backend.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+    # Left to itself, LLVM splits vpdpwssd in two for Intel's cores, which halves a tile's speed.
+    features = f"{target.features},+fast-dpwssd" if target.is_x86 else target.features
+    return backend.create_target_machine(target.cpu, features, opt=2, reloc="pic", codemodel="small")

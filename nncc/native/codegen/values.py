@@ -221,7 +221,7 @@ class CodeValue:
         return (self > bound).select(bound, self)
 
     def times_plus(self, factor: Number, addend: Number) -> CodeValue:
-        return self.intrinsic("fmuladd", factor, addend)
+        return self.intrinsic("fmuladd", factor, addend) if self.is_float else self * factor + addend
 
     def as_pointer(self, element: str) -> Pointer:
         """Of a value whose type is `ptr`."""

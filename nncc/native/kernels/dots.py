@@ -138,6 +138,11 @@ def dot_for(target: Target, left: DType, weights: Array | None) -> Dot:
     return next(dot for dot in _usable(target) if dot.takes(left) and dot.holds(lowest, highest))
 
 
+def wide_dot(target: Target) -> Dot:
+    """For int16 on both sides."""
+    return next(dot for dot in _usable(target) if dot.left == "i16")
+
+
 def byte_type(target: Target) -> DType:
     """That of the activations which the target multiplies fastest."""
     return next(DTYPES[dot.left] for dot in _usable(target) if DTYPES[dot.left].itemsize == 1)

@@ -8,9 +8,9 @@ from nncc.native.codegen.function import Function
 from nncc.native.codegen.kernel import Addresses, Kernel, Place, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
 from nncc.native.codegen.values import CodeValue, Pointer
-from nncc.native.kernels.formula import Formula
+from nncc.native.kernels.formula import ELEMENTS, Formula
 from nncc.native.kernels.operands import Operands
-from nncc.native.kernels.schemes import Scheme, Schemes
+from nncc.native.kernels.schemes import Scheme, Schemes, without_gain
 
 
 class Tiling(NamedTuple, Generic[Word]):
@@ -61,20 +61,27 @@ class WinogradInput(Kernel):
     """An item is a block of tiles."""
 
     schemes: Schemes
+    dtype: str = "f32"
+    vectors: int = 1
+    """Bytes become int16, of which a register holds twice as many as it has lanes."""
 
     def emit(self, f: Function, item: CodeValue) -> None:
         a: _Arguments = read_arguments(f, _Arguments)
         down, across = self.schemes
-        source = a.addresses[0]
+        element = ELEMENTS[self.dtype]
+        wide = element if element.is_float else ELEMENTS["i16"]
+        a = a._replace(zeros=a.zeros.to(element.name), transformed=a.transformed.to(wide.name))
+        source = a.addresses[0].to(element.name)
         strides = a.strides.read(3)
+        width = self.vectors * f.lanes
         for tile in _tiles(f, a, item, self.schemes, down.cells, across.cells):
             columns = _cells(tile, source, strides, a.zeros)
-            for start in f.range(0, a.channels, f.lanes):
-                channel = vector_start(start, a.channels)
+            for start in f.range(0, a.channels, width):
+                channel = start.at_most(a.channels - width)
                 halfway = []
                 for column in columns:
-                    vectors = [(cell + channel).load(f.vector) for cell in column]
-                    halfway.append(down.transform_input(vectors))
+                    vectors = [(cell + channel).load(f"<{width} x {element.name}>") for cell in column]
+                    halfway.append(down.transform_input([vector.cast(element).cast(wide) for vector in vectors]))
                 destination = tile.transformed + channel
                 for row in zip(*halfway, strict=True):
                     for result in across.transform_input(row):
@@ -92,15 +99,17 @@ class WinogradOutput(Kernel):
     def emit(self, f: Function, item: CodeValue) -> None:
         a: _Arguments = read_arguments(f, _Arguments)
         down, across = self.schemes
+        a = a._replace(transformed=a.transformed.to("i32" if down.is_whole else "float"))
         operands = Operands(f, self.formula, a.addresses, a.details)
         strides = [a.strides.read(3, start=3 * operand) for operand in range(len(operands))]
         for tile in _tiles(f, a, item, self.schemes, down.outputs, across.outputs):
             for start in f.range(0, a.channels, f.lanes):
                 channel = vector_start(start, a.channels)
                 halfway = self._transformed_rows(f, tile.transformed + channel, a.position_stride)
+                operands.hold_fixed([channel], Lanes.full(f))
                 for y, x, result in self._outputs(f, tile, halfway):
                     offsets = [_offset(own, tile.sample, y, x) for own in strides]
-                    operands.row(offsets).finish(channel, Lanes.full(f), result)
+                    operands.row(offsets).finish(channel, Lanes.full(f), without_gain(self.schemes, result))
 
     def _transformed_rows(self, f: Function, source: Pointer, position_stride: CodeValue) -> list[list[CodeValue]]:
         down, across = self.schemes
@@ -108,7 +117,7 @@ class WinogradOutput(Kernel):
         for _ in range(down.cells):
             products = []
             for _ in range(across.cells):
-                products.append(source.load(f.vector))
+                products.append(source.load(f.vector_of(source.element)))
                 source += position_stride
             rows.append(across.transform_output(products))
         return rows

@@ -118,11 +118,14 @@ def _window(kernel: WindowKernel, a: Any, lanes: int) -> Reaches:
 
 @reaches.register
 def _winograd_input(kernel: WinogradInput, a: Any, lanes: int) -> Reaches:
+    itemsize = DTYPES[kernel.dtype].itemsize
     others = {
-        "source": Reach(a.addresses[0], [*_walk(_picture(a), 0), (a.channels, 1)]),
-        "padding": Reach(a.zeros, [(a.channels, 1)]),
+        "source": Reach(a.addresses[0], [*_walk(_picture(a), 0), (a.channels, 1)], itemsize),
+        "padding": Reach(a.zeros, [(a.channels, 1)], itemsize),
     }
-    return Reaches([_transformed(kernel, a)], others, ceil_div(a.tiles, a.block_tiles))
+    return Reaches(
+        [_transformed(kernel, a)._replace(itemsize=max(itemsize, 2))], others, ceil_div(a.tiles, a.block_tiles)
+    )
 
 
 @reaches.register

@@ -16,8 +16,9 @@ from nncc.native.kernels.dots import Dot, dot_for
 from nncc.native.tracing import windows
 from nncc.native.tracing.draft import Draft, NoKernelError, shape_of
 from nncc.native.tracing.movement import with_borders, with_plain_ones
-from nncc.native.tracing.primitives import Rounded, Slide, Tabled
+from nncc.native.tracing.primitives import Rounded, Slide, Tabled, Winograd
 from nncc.native.tracing.support import has_layer
+from nncc.native.tracing.winograd_choice import choose_schemes
 
 _SURELY_FITS = 2.0**30
 """In int32, also with a zero point."""
@@ -95,21 +96,23 @@ def integer_product(b: Draft, op: ops.IntegerProduct, node: Node) -> Value | Non
     is_depthwise = isinstance(product, ops.Conv) and windows.is_depthwise(product, weights)
     if is_depthwise and dot.count < 4 and _is_exact_in_floats(weights):
         return _in_floats(b, product, steps.centred(b, x, zero), weights, bias)
+    if isinstance(product, ops.Conv) and (result := _by_winograd(b, node, product, dot, weights, bias)):
+        return result
     # Each phase of a transposed convolution has taps of its own, and so would need a bias of its own.
     if dot.left == "i16" or (isinstance(product, ops.ConvTranspose) and not steps.is_zero(zero)):
         x, zero = steps.centred(b, x, zero, INT16), b.constant(0, INT16)
     elif DTYPES[dot.left] != x.dtype:
         return None
     bias = _less_zero_point(b, product, bias, zero, weights)
-    result = node.output.tensor
+    type = node.output.tensor
     match product:
         case ops.Conv() if is_depthwise and dot.count == 4:
             return _depthwise(b, node, product, dot, x, zero, weights, bias)
         case ops.Conv():
-            return windows.after_borders(b, product, [x, b.constant(weights), *filter(None, [bias])], result, [zero])
+            return windows.after_borders(b, product, [x, b.constant(weights), *filter(None, [bias])], type, [zero])
         case ops.ConvTranspose():
-            return windows.transposed_convolution(b, product, [x, b.constant(weights), *filter(None, [bias])], result)
-    sums = b.emit(product, [x, b.constant(weights)], result)
+            return windows.transposed_convolution(b, product, [x, b.constant(weights), *filter(None, [bias])], type)
+    sums = b.emit(product, [x, b.constant(weights)], type)
     return b.add(sums, bias) if bias else sums
 
 
@@ -131,6 +134,16 @@ def _in_floats(b: Draft, op: Op, centred: Value, weights: Array, bias: Value | N
     sums = b.apply(op, b.cast(centred, FLOAT32), weights.astype(FLOAT32))
     whole = b.emit(Rounded.EXACT, [sums], replace(sums.tensor, dtype=INT32))
     return b.add(whole, steps.along(b, bias, whole, axis=1)) if bias else whole
+
+
+def _by_winograd(b: Draft, node: Node, op: ops.Conv, dot: Dot, weights: Array, bias: Value | None) -> Value | None:
+    schemes = choose_schemes(b.target, op, weights, windows.typical_shape(node.output), dot)
+    if schemes is None:
+        return None
+    x, zero, *_ = node.inputs
+    padded = with_borders(b, x, PadMode.CONSTANT, windows.pads_of(op.window, x), [zero])
+    operands = [padded, b.constant(weights), *filter(None, [_less_zero_point(b, op, bias, zero, weights)])]
+    return b.emit(Winograd(windows.unpadded(op.window), schemes), operands, node.output.tensor)
 
 
 def _depthwise(

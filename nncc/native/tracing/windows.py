@@ -29,10 +29,13 @@ def convolution(b: Draft, op: ops.Conv, node: Node) -> Value:
     if weights.data is not None and x.dtype == FLOAT32:
         if is_depthwise(op, weights.data):
             return b.emit(Slide("weigh", op.window), node.inputs, result)
-        shape = [max(typical(size), 1) for size in shape_of(node.output)]
-        if schemes := choose_schemes(b.target, op, weights.data, shape):
+        if schemes := choose_schemes(b.target, op, weights.data, typical_shape(node.output)):
             return b.emit(Winograd(op.window, schemes), node.inputs, result)
     return after_borders(b, op, node.inputs, result)
+
+
+def typical_shape(value: Value) -> list[int]:
+    return [max(typical(size), 1) for size in shape_of(value)]
 
 
 def is_depthwise(op: ops.Conv, weights: Array) -> bool:

@@ -8,15 +8,18 @@ import numpy as np
 
 from nncc.ir.ops import Conv
 from nncc.ir.padding import Window
-from nncc.ir.types import Array
-from nncc.native.kernels.schemes import POINTS, Scheme, Schemes, in_two_axes, tile_counts
+from nncc.ir.steps import WIDEST_STEP
+from nncc.ir.types import INT16, Array
+from nncc.native.kernels.dots import FLOATS, Dot, wide_dot
+from nncc.native.kernels.schemes import POINTS, WHOLE_POINTS, Scheme, Schemes, exact_bits, in_two_axes, tile_counts
 from nncc.native.numbers import ceil_div, product, typical
 from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
-from nncc.native.views import FLOAT_BYTES
 
 # The errors of two axes multiply, so eight points are accurate enough along one axis only.
 _MOST_CELLS_ALONG_ONE_AXIS = 8
 _MOST_CELLS_ALONG_TWO_AXES = 6
+_WHOLE_TAPS = 3
+"""With more, transformed weights outgrow int16."""
 
 # The costs are measured.
 _BYTES_A_CYCLE = 5
@@ -25,12 +28,14 @@ _TRANSFORM_CYCLES = 3.0
 """For each vector that a transform writes or reads."""
 _FINISH_DEPTH = 6
 """Starting and storing a tile of the products takes as long as this many more input channels."""
+_WHOLE_HANDICAP = 1.2
+"""Transformed bytes are up to eight times as large, and push other layers' weights out of the last cache."""
 _UNHIDDEN_SHARE = 1 / 4
 """Arithmetic and the arrival of weights overlap, but for this much of the shorter."""
 
 
-def choose_schemes(target: Target, op: Conv, weights: Array, shape: Sequence[int]) -> Schemes | None:
-    """The cheapest schemes for an output of this shape, if any beat the direct convolution."""
+def choose_schemes(target: Target, op: Conv, weights: Array, shape: Sequence[int], dot: Dot = FLOATS) -> Schemes | None:
+    """The cheapest schemes for an output of this shape, if any beat the direct convolution, which would use `dot`."""
     window = op.window
     if op.groups > 1 or window.rank > 2 or max(window.strides) > 1 or window.taps == 1:
         return None
@@ -39,12 +44,39 @@ def choose_schemes(target: Target, op: Conv, weights: Array, shape: Sequence[int
         return None
 
     def cycles(schemes: Schemes | None) -> float:
-        return _cycles(target, schemes, window, weights, shape)
+        if schemes and dot is not FLOATS:
+            return _WHOLE_HANDICAP * _cycles(target, wide_dot(target), schemes, window, weights, shape)
+        return _cycles(target, dot, schemes, window, weights, shape)
 
+    if dot is not FLOATS:
+        ranked = sorted([None, *_whole_candidates(target, window)], key=cycles)
+        return next(schemes for schemes in ranked if schemes is None or _is_exact(schemes, weights))
     best = min([None, *_candidates(window)], key=cycles)
     # A transform would turn one infinite weight into NaN everywhere.
     with np.errstate(all="ignore"):
         return best if best and np.isfinite(weights.sum()) else None
+
+
+def _whole_candidates(target: Target, window: Window) -> Iterable[Schemes]:
+    kernel = in_two_axes(window.kernel, 1)
+    if wide_dot(target).count == 1 or not set(kernel) <= {1, _WHOLE_TAPS}:
+        return []
+    down, across = ([1] if taps == 1 else WHOLE_POINTS for taps in kernel)
+    return [
+        (
+            Scheme(rows - kernel[0] + 1, kernel[0], is_whole=True),
+            Scheme(columns - kernel[1] + 1, kernel[1], is_whole=True),
+        )
+        for rows, columns in itertools.product(down, across)
+    ]
+
+
+def _is_exact(schemes: Schemes, weights: Array) -> bool:
+    """Whether the transformed weights fit in int16, and the sums of any bytes in the bits that the gain leaves."""
+    sizes = np.abs(weights, dtype=INT16)
+    growth = math.prod(np.abs(scheme.filter_matrix()).sum(1).max() for scheme in schemes)
+    largest_sum = WIDEST_STEP * int(sizes.reshape(len(sizes), -1).sum(1, np.int64).max())
+    return bool(growth * sizes.max() <= np.iinfo(INT16).max) and largest_sum < 2 ** (exact_bits(schemes) - 1)
 
 
 def _candidates(window: Window) -> Iterable[Schemes]:
@@ -59,20 +91,23 @@ def _along_axis(taps: int, most_cells: int) -> list[Scheme]:
     return [Scheme(cells - taps + 1, taps) for cells in POINTS if taps < cells <= most_cells]
 
 
-def _cycles(target: Target, schemes: Schemes | None, window: Window, weights: Array, shape: Sequence[int]) -> float:
+def _cycles(
+    target: Target, dot: Dot, schemes: Schemes | None, window: Window, weights: Array, shape: Sequence[int]
+) -> float:
     """Without schemes, those of the direct convolution."""
     outputs, inputs = map(int, weights.shape[:2])
     output_vectors = ceil_div(outputs, target.lanes)
-    input_vectors = ceil_div(inputs, target.lanes)
+    words = ceil_div(inputs, dot.count)
+    input_vectors = ceil_div(words, target.lanes)
     if schemes is None:
         positions = window.taps
         rows = shape[0] * math.prod(shape[2:])
-        row_cycles = inputs * output_vectors / MULTIPLY_ADDS_A_CYCLE
+        row_cycles = words * dot.instructions * output_vectors / MULTIPLY_ADDS_A_CYCLE
     else:
         positions = math.prod(scheme.cells for scheme in schemes)
         rows = shape[0] * typical(product(tile_counts(schemes, window.dilations, shape[2:])))
-        products = (inputs + _FINISH_DEPTH) * output_vectors / MULTIPLY_ADDS_A_CYCLE
+        products = (words * dot.instructions + _FINISH_DEPTH) * output_vectors / MULTIPLY_ADDS_A_CYCLE
         row_cycles = products + _TRANSFORM_CYCLES * (input_vectors + output_vectors)
     arithmetic = positions * rows * row_cycles
-    traffic = FLOAT_BYTES * positions * inputs * outputs / _BYTES_A_CYCLE
+    traffic = dot.word_bytes * positions * words * outputs / _BYTES_A_CYCLE
     return max(arithmetic, traffic) + _UNHIDDEN_SHARE * min(arithmetic, traffic)

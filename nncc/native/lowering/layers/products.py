@@ -142,7 +142,8 @@ def product_call(
     are_whole = False
     if right.is_packed:
         assert isinstance(left.depth, int) and isinstance(words, int) and isinstance(columns, int)
-        unroll = _unroll(words) if right.panels == 1 else 1
+        # LLVM regroups the separate additions of an unrolled loop, and then runs out of registers.
+        unroll = _unroll(words) if right.panels == 1 and dot.instructions == 1 else 1
         ragged = min(left.depth, dot.count) if left.depth % dot.count else 0
         are_whole = columns % width == 0
         live_lanes = min(columns, target.lanes)

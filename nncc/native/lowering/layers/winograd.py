@@ -9,12 +9,13 @@ import numpy as np
 
 from nncc.execution.memory import aligned_empty
 from nncc.ir.layouts import channels_last
-from nncc.ir.types import FLOAT32, Array
+from nncc.ir.types import DTYPE_NAMES, DTYPES, FLOAT32, INT16, Array, DType
+from nncc.native.kernels.dots import FLOATS, Dot, wide_dot
 from nncc.native.kernels.product import CACHE_LINE
 from nncc.native.kernels.schemes import Schemes, in_two_axes, tile_counts
 from nncc.native.kernels.winograd import Tiling, TransformArguments, WinogradInput, WinogradOutput
 from nncc.native.lowering.expression import Binding, Expression
-from nncc.native.lowering.layers.packing import packed_panels, share_out
+from nncc.native.lowering.layers.packing import in_words, packed_panels, share_out
 from nncc.native.lowering.layers.products import Left, Right, packed_right, product_call
 from nncc.native.lowering.layers.tiles import best_tile
 from nncc.native.lowering.memo import elements
@@ -55,8 +56,10 @@ def convolve(
     positions = math.prod(scheme.cells for scheme in op.schemes)
     counts = tile_counts(op.schemes, op.window.dilations, result.shape[2:])
     tiles = result.shape[0] * product(counts)
-    right = _prepare_weights(schedule, weights, op.schemes, tiles)
-    cached = _cached_blocks(schedule, tiles, FLOAT_BYTES * positions * (inputs + outputs), right)
+    dot = FLOATS if x.dtype == FLOAT32 else wide_dot(schedule.target)
+    stages = (inputs, DTYPES[dot.left]), (outputs, DTYPES[dot.total])
+    right = _prepare_weights(schedule, weights, op.schemes, tiles, dot)
+    cached = _cached_blocks(schedule, tiles, positions * sum(count * dtype.itemsize for count, dtype in stages), right)
     threads = schedule.threads
     are_even = equal(cached.number // threads * threads, cached.number)
     flops = 2 * result.destination.size * inputs * op.window.taps
@@ -64,8 +67,8 @@ def convolve(
     for is_fused in schedule.cases(either(less(_LEAST_FUSED_BLOCKS * threads - 1, cached.number), are_even)):
         blocks = cached if is_fused else even_blocks(tiles, tiles // (_TRANSFORM_BLOCKS * threads))
         blocking = _Blocking(tiles, blocks, is_fused)
-        before, after = _room_between_stages(schedule, blocking, positions, (inputs, outputs))
-        transforms = _Transforms(op, counts, blocking, _zeros(inputs))
+        before, after = _room_between_stages(schedule, blocking, positions, stages)
+        transforms = _Transforms(op, counts, blocking, _zeros(inputs), schedule.target.lanes)
         first = transforms.input_call(x, pads, before)
         last = transforms.output_call(after, result)
         left = Left(before.leading(2), [0], inputs)
@@ -85,7 +88,7 @@ def _zeros(channels: int) -> View:
 
 
 def _label(schemes: Schemes) -> str:
-    names = (f"F({outputs},{taps})" for outputs, taps in dict.fromkeys(schemes) if taps > 1)
+    names = (f"F({outputs},{taps})" for outputs, taps, _ in dict.fromkeys(schemes) if taps > 1)
     return "winograd " + "x".join(names)
 
 
@@ -105,21 +108,22 @@ def _least_reuse(weight_bytes: int, cache_bytes: int) -> int:
 
 
 def _room_between_stages(
-    schedule: Schedule, blocking: _Blocking, positions: int, channels: Sequence[int]
+    schedule: Schedule, blocking: _Blocking, positions: int, stages: Sequence[tuple[int, DType]]
 ) -> list[View]:
     """For each count of channels, (positions, tiles, channels): of one block in scratch, or of all in the arena."""
     tiles = least(blocking.blocks.length, blocking.tiles) if blocking.is_fused else blocking.tiles
-    strides = [_position_stride(tiles * count) for count in channels]
-    sizes = [positions * stride for stride in strides]
+    lines = [_lines_between_positions(tiles * count * dtype.itemsize) for count, dtype in stages]
+    sizes = [positions * count * (CACHE_LINE // FLOAT_BYTES) for count in lines]
     buffers = schedule.scratch(*sizes) if blocking.is_fused else [schedule.temporary([size]).buffer for size in sizes]
-    rooms = zip(buffers, strides, channels, strict=True)
-    return [View(buffer, (positions, tiles, count), (stride, count, 1)) for buffer, stride, count in rooms]
+    return [
+        View(buffer, (positions, tiles, count), (apart * (CACHE_LINE // dtype.itemsize), count, 1), dtype=dtype)
+        for buffer, apart, (count, dtype) in zip(buffers, lines, stages, strict=True)
+    ]
 
 
-def _position_stride(floats: Number) -> Number:
-    """An odd number of cache lines between positions keeps them out of each other's cache sets."""
-    line = CACHE_LINE // FLOAT_BYTES
-    return line * (ceil_div(floats, line) // 2 * 2 + 1)
+def _lines_between_positions(nbytes: Number) -> Number:
+    """An odd number keeps them out of each other's cache sets."""
+    return ceil_div(nbytes, CACHE_LINE) // 2 * 2 + 1
 
 
 class _Transforms(NamedTuple):
@@ -129,11 +133,15 @@ class _Transforms(NamedTuple):
     counts: list[Number]
     blocking: _Blocking
     zeros: View
+    lanes: int
 
     def input_call(self, x: View, pads: Sequence[Number], transformed: View) -> Call:
         picture = Expression([_as_picture(x)])
         arguments = self._arguments(picture, picture.bind_last_axis(), in_two_axes(pads, 0), transformed)
-        return Call(WinogradInput(self.op.schemes), arguments, self.blocking.blocks.number)
+        vectors = min(FLOAT_BYTES // transformed.dtype.itemsize, typical(x.shape[1]) // self.lanes)
+        return Call(
+            WinogradInput(self.op.schemes, DTYPE_NAMES[x.dtype], vectors), arguments, self.blocking.blocks.number
+        )
 
     def output_call(self, transformed: View, result: Expression) -> Call:
         picture = result.mapped(_as_picture)
@@ -172,15 +180,26 @@ def _as_picture(view: View) -> View:
     return view.with_ones((samples, channels, height, width)).transposed(channels_last(4))
 
 
-def _prepare_weights(schedule: Schedule, weights: View, schemes: Schemes, tiles: Number) -> Right:
+def _prepare_weights(schedule: Schedule, weights: View, schemes: Schemes, tiles: Number, dot: Dot) -> Right:
     """A packed matrix for each position, made once for all sizes."""
-    tile = best_tile(schedule.target, tiles, weights.shape[0])
+    tile = best_tile(schedule.target, tiles, weights.shape[0], dot)
+    lanes = schedule.target.lanes
 
     def transform() -> Array:
-        return _transformed(schedule, elements(weights), schemes, tile.vectors)
+        if dot is FLOATS:
+            return _transformed(schedule, elements(weights), schemes, tile.vectors)
+        words = in_words(_transformed_integers(elements(weights), schemes), 1, dot, run=typical(weights.shape[1]))
+        return packed_panels(words, 1, tile.vectors, lanes, schedule.threads)
 
-    layout = schemes, tile.vectors, schedule.target.lanes
-    return packed_right(schedule.memo.packed(weights, layout, transform), 1, tile)
+    return packed_right(schedule.memo.packed(weights, (schemes, tile.vectors, lanes), transform), 1, tile, dot)
+
+
+def _transformed_integers(weights: Array, schemes: Schemes) -> Array:
+    """(positions, inputs, outputs). These small whole numbers are exact in float32."""
+    down, across = schemes
+    matrix = np.kron(down.filter_matrix(), across.filter_matrix()).round().astype(FLOAT32)
+    by_tap = weights.reshape(*weights.shape[:2], -1).swapaxes(1, 2).astype(FLOAT32)
+    return np.asarray(matrix @ by_tap, INT16).transpose(1, 2, 0)
 
 
 def _transformed(schedule: Schedule, weights: Array, schemes: Schemes, vectors: int) -> Array:
