@@ -37,6 +37,15 @@ MODELS = {
         %f = floor %g
         %y = erf %m
         return %y, %f""",
+    "int8": """
+        %x = input : f32[1,6,9,9]
+        %q = quantize %x, %(0.03125), %(5:i8)
+        %w = constant : i8[20,6,3,3]
+        %c = quantized %q, %(0.03125), %(5:i8), %w, %(0.0078125), %(0:i8), %(0.125), %(9:i8) op=(conv kernel=[3,3])
+        %d = constant : i8[20,1,3,3]
+        %y = quantized %c, %(0.125), %(9:i8), %d, %(0.0078125), %(0:i8), %(0.25), %(0:i8) \
+            op=(conv kernel=[3,3] groups=20 padding=same)
+        return %y""",
     "loop": """
         %x = input : f32[n,5]
         %yes = constant [true] : bool[]

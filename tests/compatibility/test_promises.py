@@ -10,7 +10,8 @@ import typer
 import nncc
 import nncc.onnx_backend
 from nncc.cli import app
-from tests.support.graphs import assert_close
+from nncc.passes import optimize
+from tests.support.graphs import assert_close, operations
 
 HERE = Path(__file__).parent
 
@@ -33,6 +34,16 @@ def test_free_sizes_and_subgraphs_of_format_1_are_typed_anew(name, backend):
     feeds = {value.name: expected.pop(value.name) for value in graph.inputs}
     assert_close(nncc.compile(graph, backend=backend).run(feeds), expected)
     assert str(graph.outputs[2].shape[3]) == "max(w,3)-3"
+
+
+@pytest.mark.parametrize("name", ["format1-int8", "format1-int8-optimized"])
+def test_int32_arithmetic_of_format_1_runs_as_integer_products(name):
+    graph, expected = nncc.load(HERE / f"{name}.nncc"), dict(np.load(HERE / "format1-int8.npz"))
+    feeds = {value.name: expected.pop(value.name) for value in graph.inputs}
+    model = nncc.compile(graph)
+    assert_close(model.run(feeds), expected, 0)
+    assert {step.backend for step in model.profile(feeds)} == {"native"}
+    assert not {"conv", "mat_mul"} & set(operations(optimize(graph)))
 
 
 def parameters(name, function):

@@ -1,4 +1,3 @@
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import nncc
 from nncc.analysis.samples import sample_inputs
 from tests.support.graphs import assert_close, graph_of, reference
 from tests.support.models import CLASSIFIER, ESPCN, ESPCN_WEIGHTS, onnx_model
-from tests.support.programs import execute, missing, program
+from tests.support.programs import execute, with_armnn
 
 HEAD = """%x = input : f32[1,4,7,6]
     %w = constant : f32[4,2,3,2]
@@ -35,20 +34,7 @@ LAYERS = [
 
 @pytest.fixture(scope="session")
 def armnn(tmp_path_factory):
-    runner = tmp_path_factory.mktemp("armnn") / "run"
-    try:
-        execute(
-            program("g++"),
-            "-std=c++17",
-            Path(__file__).with_name("run_in_armnn.cpp"),
-            "-o",
-            runner,
-            "-larmnnSerializer",
-            "-larmnn",
-        )
-    except subprocess.CalledProcessError:
-        missing("Arm NN")
-    return runner
+    return with_armnn(Path(__file__).with_name("run_in_armnn.cpp"), tmp_path_factory.mktemp("armnn"))
 
 
 def sample_graphs():

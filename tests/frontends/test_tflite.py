@@ -105,23 +105,6 @@ def test_the_fused_lstm(tmp_path):
     compare(file.save(tmp_path / "m.tflite"))
 
 
-def test_int8_arithmetic_is_exact(tmp_path):
-    file = TfliteFile()
-    scales = np.array([0.011, 0.007, 0.02, 0.013])
-
-    def int8(scale, zero):
-        return file.tensor((), "int8", scale=scale, zero=zero)
-
-    x = file.input((1, 9, 9, 4), "int8", scale=0.05, zero=-7)
-    weights = file.constant(RANDOM.integers(-127, 128, (4, 3, 3, 4)), "int8", scale=scales)
-    bias = file.constant(RANDOM.integers(-999, 999, 4), scale=0.05 * scales)
-    y = file.add("CONV_2D", [x, weights, bias], "Conv2DOptions", int8(0.4, 5), strideH=1, strideW=1)
-    y = file.add("ADD", [y, x], "AddOptions", int8(0.37, -20), fusedActivationFunction=1)
-    y = file.add("MUL", [y, x], "MulOptions", int8(1.3, 3))
-    file.add("AVERAGE_POOL_2D", [y], "Pool2DOptions", int8(1.3, 3), strideH=1, strideW=1, filterHeight=3, filterWidth=2)
-    compare(file.save(tmp_path / "m.tflite"), 0, kernels="BUILTIN_REF")
-
-
 def test_the_delegate_says_why_it_leaves_a_node(tmp_path):
     file = TfliteFile()
     y = file.add("TANH", [file.add("RELU", [file.input((1, 4, 4, 2))])])

@@ -13,13 +13,13 @@ from nncc.analysis.samples import sample_inputs
 from nncc.execution.memory import aligned_zeros
 from tests.native.test_control import both_ways, branch, loop
 from tests.support.graphs import ROOT, assert_close, graph_of, reference
-from tests.support.models import CLASSIFIER
+from tests.support.models import CLASSIFIER, QUANTIZED_CLASSIFIER
 from tests.support.programs import execute, program, python
 
 
 def toolchain(target):
     """The C compiler for a target, and the emulator that runs what it makes, unless this machine is of that kind."""
-    machine = {"x86-64": "x86_64"}.get(target, target)
+    machine = "x86_64" if target == "x86-64" else target.removesuffix("-dotprod")
     if target == "host" or (sys.platform, platform.machine()) == ("linux", machine):
         return program("cc"), []
     return program(f"{machine}-linux-gnu-gcc"), [program(f"qemu-{machine}"), "-L", f"/usr/{machine}-linux-gnu"]
@@ -127,3 +127,20 @@ def test_building_takes_a_few_times_the_weights(tmp_path):
         print(-build(64) + build(4096))
     """)
     assert int(grown) < 4 * 4096 * 4096 * 4
+
+
+@pytest.mark.parametrize("target", ["x86-64", "aarch64", "aarch64-dotprod"])
+def test_integers_have_the_same_bits_on_other_processors(tmp_path, target):
+    layers = QUANTIZED_CLASSIFIER.replace("%x = input : i8[1,3,16,16]", "").replace("return %y", "")
+    graph = graph_of(f"""
+        %real = input : f32[1,3,16,16]
+        %x = quantize %real, %(0.01), %(-3:i8)
+        {layers}
+        %scores = dequantize %y, %(0.25), %(10:i8)
+        return %scores""")
+    feeds = sample_inputs(graph)
+    compiler, runner = toolchain(target)
+    code, _ = nncc.build(graph, tmp_path, target=target)
+    execute(compiler, f"-I{tmp_path}", ROOT / "examples/c/main.c", code, "-lm", "-o", tmp_path / "main")
+    raw = execute(*runner, tmp_path / "main", "raw", input=feeds["real"].tobytes())
+    assert raw == reference(graph, feeds)["scores"].tobytes()

@@ -26,14 +26,16 @@ DIGITS = ROOT / "examples/digits"
 def graph_of(text):
     """The IR's text, with two conveniences.
 
-    An operand may be a constant: `%[1,2]` is a list and `%(3)` a scalar, of int64, or of float32 if it has a point.
-    A constant whose elements are left out gets seeded ones, which are positive if its name ends in `.var`.
+    An operand may be a constant: `%[1,2]` is a list and `%(3)` a scalar, of int64, or of float32 if it has a point,
+    or of the type that follows, as in `%(3:u8)`.
+    A constant whose elements are left out gets seeded ones. They are positive if its name ends in `.var`, and span
+    the range of bytes if they are integers.
     """
     numbers, lines = itertools.count(), []
 
     def declared(literal):
-        name, elements = f"%literal.{next(numbers)}", literal[2]
-        dtype = "f32" if re.search(r"\.|inf", elements) else "i64"
+        name, (elements, _, dtype) = f"%literal.{next(numbers)}", literal[2].partition(":")
+        dtype = dtype or ("f32" if re.search(r"\.|inf", elements) else "i64")
         count = "" if literal[1] == "(" else len(re.findall("[^,]+", elements))
         lines.append(f"{name} = constant [{elements.replace('END', str(END))}] : {dtype}[{count}]")
         return name
@@ -52,7 +54,10 @@ def _drawn(b, node, operands):
     if not isinstance(node.op, Placeholder):
         return keep(b, node, operands)
     name, type = node.output.name, node.op.type
-    data = np.random.default_rng(zlib.crc32(name.encode())).normal(0, 0.3, type.shape)
+    random = np.random.default_rng(zlib.crc32(name.encode()))
+    if type.dtype.kind in "iu":
+        return [b.constant(random.integers(-128, 128, type.shape).astype(type.dtype), type.dtype, name)]
+    data = random.normal(0, 0.3, type.shape)
     return [b.constant(abs(data) + 0.5 if name.endswith(".var") else data, type.dtype, name)]
 
 
@@ -68,6 +73,17 @@ def assert_close(results, expected, tolerance=1e-4):
         np.testing.assert_allclose(
             results[name], wanted, rtol=tolerance, atol=tolerance * min(largest, 100) / 4 + 1e-6, err_msg=name
         )
+
+
+def assert_within_steps(results, expected, steps=1):
+    """For integers. Most must be equal, since only a tie may round the other way."""
+    assert list(results) == list(expected)
+    for name, wanted in expected.items():
+        assert (results[name].shape, results[name].dtype) == (wanted.shape, wanted.dtype), name
+        gaps = np.abs(results[name].astype(np.int64) - wanted)
+        assert gaps.max() <= steps, name
+        assert (gaps > 0).mean() < 0.1, name
+        assert len(np.unique(wanted)) > 3, "the test's scales leave nothing to compare"
 
 
 def assert_native_is_right(graph, feeds=None, **options):
@@ -117,9 +133,11 @@ def nodes_of(graph):
 
 
 def _renumbered(lines):
-    """Which numbers the builder gives to nameless values does not matter."""
+    """Which numbers the builder gives to new values does not matter."""
     numbers = {}
-    return [re.sub(r"%t\.\d+", lambda name: f"%t.{numbers.setdefault(name[0], len(numbers))}", line) for line in lines]
+    return [
+        re.sub(r"%\w+\.\d+", lambda name: f"%t.{numbers.setdefault(name[0], len(numbers))}", line) for line in lines
+    ]
 
 
 def _lines(text):

@@ -21,6 +21,23 @@ CLASSIFIER = """
     return %y
 """
 
+QUANTIZED_CLASSIFIER = """
+    %x = input : i8[1,3,16,16]
+    %w1 = constant : i8[16,3,3,3]
+    %b1 = constant : i32[16]
+    %c1 = quantized %x, %(0.01), %(-3:i8), %w1, %(0.004), %(0:i8), %(0.03), %(-128:i8), %b1 \
+        op=(conv kernel=[3,3] strides=[2,2] padding=same)
+    %w2 = constant : i8[16,1,3,3]
+    %c2 = quantized %c1, %(0.03), %(-128:i8), %w2, %(0.004), %(0:i8), %(0.05), %(4:i8) \
+        op=(conv kernel=[3,3] padding=same groups=16)
+    %sum = quantized %c2, %(0.05), %(4:i8), %c1, %(0.03), %(-128:i8), %(0.07), %(-20:i8) op=(add)
+    %p = pool %sum  kind=max kernel=[2,2] strides=[2,2]
+    %flat = flatten %p  start=1
+    %w3 = constant : i8[256,10]
+    %y = quantized %flat, %(0.07), %(-20:i8), %w3, %(0.002), %(0:i8), %(0.25), %(10:i8) op=(mat_mul)
+    return %y
+"""
+
 ESPCN = """
     <ir_version: 9, opset_import: ["": 17]>
     espcn (float[1,1,h,w] x) => (float[1,1,?,?] y) {

@@ -31,6 +31,15 @@ def execute(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, check=True, timeout=300, **options).stdout
 
 
+def with_armnn(source, folder):
+    """The program that a C++ file compiles to."""
+    try:
+        execute(program("g++"), "-std=c++17", source, "-o", folder / source.stem, "-larmnnSerializer", "-larmnn")
+    except subprocess.CalledProcessError:
+        missing("Arm NN")
+    return folder / source.stem
+
+
 def python(script, **environment):
     """What a script prints in a new process."""
     command = [sys.executable, "-c", textwrap.dedent(script)]

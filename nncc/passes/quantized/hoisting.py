@@ -70,7 +70,7 @@ def cancel_quantizers(b: Rewriter, op: ops.Quantize, node: Node) -> Value | None
 @rewrite
 def drop_idle_clamp(b: Rewriter, op: Binary, node: Node) -> Value | None:
     x, bound = node.inputs
-    if op not in (Binary.MAX, Binary.MIN) or kind_of(x.dtype) != "i" or bound.shape != () or not bound.is_constant:
+    if op not in (Binary.MAX, Binary.MIN) or kind_of(x.dtype) != "i" or bound.shape != () or bound.data is None:
         return None
     limits = np.iinfo(x.dtype)
     return x if bound.integers == [limits.min if op is Binary.MAX else limits.max] else None
