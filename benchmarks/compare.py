@@ -38,14 +38,14 @@ def engines(path, threads):
     ]
 
 
-def race(path, threads):
+def race(path, threads, tolerance=1e-4):
     """Each engine's lower-quartile seconds. They take turns, once the last one's workers have stopped spinning."""
     x, runners = (
         np.random.default_rng(0).standard_normal(nncc.load(path).inputs[0].shape, np.float32),
         engines(path, threads),
     )
     expected, times = runners[0](x), [[] for _ in runners]
-    assert np.abs(runners[-1](x) - expected).max() <= 1e-4 * np.abs(expected).max()
+    assert np.abs(runners[-1](x) - expected).max() <= tolerance * np.abs(expected).max()
     for _ in range(ROUNDS):
         for run, own in zip(runners, times, strict=True):
             time.sleep(SETTLE_SECONDS)

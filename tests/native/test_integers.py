@@ -131,6 +131,17 @@ def test_layers_without_weights(width, dtype, layer):
     check(f"{head}\n{layer}\nreturn %y".replace("TYPE", dtype))
 
 
+@given(st.floats(1e-4, 10), st.floats(1e-4, 10), st.sampled_from(["add", "sub"]))
+def test_fixed_point_sums_of_all_pairs_of_bytes(first, second, op):
+    operands = f"%x, %({first:.8f}), %(-128:i8), %other, %({second:.8f}), %(127:i8), %({first + second:.8f}), %(3:i8)"
+    text = f"""%x = input : i8[256,1]
+        %other = input : i8[256]
+        %y = quantized {operands} op=({op}) rounding=fixed_point
+        return %y"""
+    every = np.arange(-128, 128, dtype=np.int8)
+    check(text, {"x": every[:, None], "other": every})
+
+
 def test_one_plan_serves_every_size(dot):
     text = QUANTIZED_CLASSIFIER.replace("1,3,16,16", "n,3,h,w").partition("%flat =")[0] + "return %p"
     random = np.random.default_rng(0)

@@ -62,6 +62,8 @@ def requantize(b: Draft, node: Node) -> Value:
     # The one product that int32 cannot hold is that of its lowest number with itself.
     if multiplier.data is None or shift.data is None or multiplier.data.min(initial=0) == np.iinfo(INT32).min:
         raise NoKernelError
+    if result := _in_32_bits(b, x, multiplier, shift):
+        return result
     left = np.clip(shift.data, 0, _LONGEST_SHIFT)
     right = -np.clip(shift.data, -_LONGEST_SHIFT, 0)
     if left.any():
@@ -72,6 +74,29 @@ def requantize(b: Draft, node: Node) -> Value:
     is_unsigned = _is_never_negative(x) and multiplier.data.min(initial=0) >= 0 and right.all()
     op = Rounded.UNSIGNED_PRODUCT if is_unsigned else Rounded.FIXED_PRODUCT
     return b.emit(op, [x, multiplier, *settings], node.output.tensor)
+
+
+def _in_32_bits(b: Draft, x: Value, multiplier: Value, shift: Value) -> Value | None:
+    """A term of a fixed-point sum is a byte times a power of two, and two short products are cheaper than one long."""
+    node = x.producer
+    if node is None or node.op is not Binary.MUL or multiplier.shape != () or shift.shape != ():
+        return None
+    small, power = node.inputs
+    fraction, exponent = math.frexp(power.number or 0)
+    dropped = _LONGEST_SHIFT + 1 - exponent
+    (right,) = (-bits for bits in shift.integers)
+    fits = _largest(small) * 2 ** max(exponent, dropped) <= _SURELY_FITS
+    if fraction != 0.5 or not fits or not 0 <= right < _LONGEST_SHIFT:
+        return None
+    high, low = divmod(multiplier.integers[0], 2**dropped)
+    result = b.mul(small, high)
+    if low:
+        rest = b.add(b.mul(small, low), 2**dropped // 2)
+        result = b.add(result, b.apply(Binary.SHIFT_RIGHT, rest, dropped))
+    if not right:
+        return result
+    minus_one_if_negative = b.apply(Binary.SHIFT_RIGHT, result, _LONGEST_SHIFT)
+    return b.apply(Binary.SHIFT_RIGHT, b.add(b.add(result, 2**right // 2), minus_one_if_negative), right)
 
 
 def _is_never_negative(x: Value) -> bool:
