@@ -35,6 +35,7 @@ def compile(
     backend: str = "native",
     threads: int | None = None,
     optimize: bool = True,
+    precision: str = "f32",
 ) -> Model:
     """A model that is ready to run. `outputs` names any values of the source model."""
     if isinstance(outputs, str):
@@ -49,16 +50,16 @@ def compile(
             return graph if names is None else select_outputs(graph, names)
 
     if not isinstance(source, str | os.PathLike):
-        return Model(chosen_part(), backend, threads, optimize)
+        return Model(chosen_part(), backend, threads, optimize, precision)
     paths = [as_path(path) for path in (source, weights) if path is not None]
-    return Model(Request(chosen_part, paths, options=(input_shapes, names)), backend, threads, optimize)
+    return Model(Request(chosen_part, paths, options=(input_shapes, names)), backend, threads, optimize, precision)
 
 
-def save(graph: Graph, path: FilePath) -> None:
+def save(graph: Graph, path: FilePath, *, opset: int | None = None) -> None:
     """Writes the graph, whole or not at all, in the format that the suffix names."""
     from nncc.exporters import export
     from nncc.ir.graph import Graph
 
     if not isinstance(graph, Graph):
         raise InputError(f"save takes a graph from nncc.load, not a {type(graph).__name__}")
-    export(graph, as_path(path))
+    export(graph, as_path(path), opset)

@@ -2,9 +2,20 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import TracebackType
-from typing import Any
+from typing import Any, Protocol
+
+_MOST_NAMES = 2
+_MOST_OPERATORS = 12
+_MOST_REASONS = 8
+
+
+class Layer(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
 
 
 def printable(text: str) -> str:
@@ -45,21 +56,34 @@ class InputError(NnccError):
     """An array, picture or option does not fit the model."""
 
 
+class MisfitError(ShapeError, InputError):
+    """The arrays of a call do not fit a layer. Either may be at fault."""
+
+
 class NnccWarning(UserWarning):
     """Something in a model was skipped or read in a way that its author may not expect."""
 
 
-def refuse_layers(problems: Iterable[tuple[object, str]]) -> None:
-    """Raises one `UnsupportedError` that lists each layer with its reason, unless there are none."""
-    layers: dict[str, list[str]] = {}
-    for layer, reason in dict.fromkeys(problems):
-        layers.setdefault(reason, []).append(printable(str(layer)))
-    lines = [f"{', '.join(names)}: {reason}" for reason, names in layers.items()]
-    count = sum(map(len, layers.values()))
-    if count == 1:
-        raise UnsupportedError(lines[0])
-    if count:
-        raise UnsupportedError("\n  ".join([f"{count} layers are not supported:", *lines]))
+def refuse_layers(problems: Iterable[tuple[Layer, str]]) -> None:
+    """Raises one `UnsupportedError` that counts the layers by reason and by operator, unless there are none."""
+    distinct = list(dict.fromkeys(problems))
+    if len(distinct) == 1:
+        raise UnsupportedError("{}: {}".format(*distinct[0]))
+    names: dict[str, dict[str, list[str]]] = {}
+    for layer, reason in distinct:
+        names.setdefault(reason, {}).setdefault(printable(layer.kind), []).append(quoted(layer.name))
+    lines = []
+    for reason, by_kind in names.items():
+        counts = [f"{len(listed)} {kind} ({_first(listed, _MOST_NAMES)})" for kind, listed in by_kind.items()]
+        lines.append(f"{_first(counts, _MOST_OPERATORS)}: {reason}")
+    if lines:
+        reasons = _first(lines, _MOST_REASONS, separator="\n  ")
+        raise UnsupportedError(f"{len(distinct)} layers are not supported:\n  {reasons}")
+
+
+def _first(items: Sequence[str], count: int, separator: str = ", ") -> str:
+    rest = [f"and {len(items) - count} more"] if len(items) > count else []
+    return separator.join([*items[:count], *rest])
 
 
 def require_extra(module: str, extra: str, purpose: str) -> Any:

@@ -23,6 +23,7 @@ def command(
         str | None,
         typer.Option(metavar="PASS", help="Print the IR after this pass, or the plan after lowering."),
     ] = None,
+    opset: Annotated[int | None, typer.Option(metavar="N", help="The opset of an ONNX file.")] = None,
     level: LevelOption = 1,
     no_verify: Annotated[
         bool, typer.Option("--no-verify", help="Do not load and run the written file to check it.")
@@ -35,6 +36,6 @@ def command(
     if dump_after or output is None:
         print(dump(graph, dump_after, optimize=bool(level), for_export=output is not None))
     if output is not None:
-        largest = nncc.convert(graph, output, optimize=bool(level), verify=not no_verify)
+        largest = nncc.convert(graph, output, optimize=bool(level), verify=not no_verify, opset=opset)
         verdict = "not checked" if largest is None else f"checked: the largest difference is {largest:.3g}"
         complain(f"wrote {output}; {verdict}")

@@ -109,6 +109,21 @@ class Hosting(NamedTuple):
     """The bases of earlier results that can go."""
 
 
+class Carry(NamedTuple):
+    """A stream feeds this input from this output."""
+
+    input: int
+    output: int
+
+
+class Growth(NamedTuple):
+    """A carried output that is its input with more cells along an axis."""
+
+    input: int
+    output: int
+    axis: int
+
+
 class Signature(NamedTuple):
     ranks: tuple[int | None, ...]
     """Of the inputs. Only a tensor has one."""
@@ -117,6 +132,9 @@ class Signature(NamedTuple):
     elements: tuple[tuple[int, int, int], ...]
     """A place, and the input and the index of the element that goes there."""
     outputs: int
+    carried: tuple[Carry, ...]
+    caches: tuple[tuple[Growth, int, int], ...]
+    """Each with the places of the input's capacity, and of the output's length."""
 
 
 class Image(NamedTuple):

@@ -47,6 +47,8 @@ class Job:
         self.words[layout.TABLE] = table_address
         self._held: dict[int, Any] = {}
         self._capacities: list[int] = []
+        self._pasts: dict[int, Array] = {}
+        """By an output's base: the array that it can grow in."""
 
     def run(self, operands: Sequence[Any]) -> list[Any]:
         self._start(operands)
@@ -77,7 +79,12 @@ class Job:
 
     def _start(self, operands: Sequence[Any]) -> None:
         signature = self._linked.image.signature
-        for base, (operand, rank) in enumerate(zip(operands, signature.ranks, strict=True), layout.FIRST_ARGUMENT_BASE):
+        arrays = list(operands)
+        for (input, output, axis), capacity, _ in signature.caches:
+            whole = arrays[input] = _with_room(operands[input], axis)
+            self._pasts[layout.FIRST_ARGUMENT_BASE + len(arrays) + output] = whole
+            self._table[capacity] = whole.shape[axis]
+        for base, (operand, rank) in enumerate(zip(arrays, signature.ranks, strict=True), layout.FIRST_ARGUMENT_BASE):
             if rank is None:
                 self._held[base] = operand
             else:
@@ -118,7 +125,9 @@ class Job:
                 share = arena.nbytes // self._linked.image.threads
                 self.words[layout.SCRATCH_BYTES] = share - share % layout.ALIGNMENT
         for base, sizes, dtype in step.outputs:
-            self._hold(base, np.empty(self._table[sizes].tolist(), dtype))
+            shape = tuple(self._table[sizes])
+            past = self._pasts.get(base)
+            self._hold(base, past if past is not None and past.shape == shape else np.empty(shape, dtype))
 
     def _host(self, step: Hosting, times: list[StepTime] | None) -> None:
         for base in step.spent:
@@ -148,7 +157,12 @@ class Job:
 
     def _results(self, inputs: int) -> list[Any]:
         first = layout.FIRST_ARGUMENT_BASE + inputs
-        bases = range(first, first + self._linked.image.signature.outputs)
+        signature = self._linked.image.signature
+        for (_, output, axis), _, length in signature.caches:
+            self._held[first + output] = self._held[first + output][
+                (slice(None),) * axis + (slice(self._table[length]),)
+            ]
+        bases = range(first, first + signature.outputs)
         # An output that has no address was handed over by a host step, and may be the caller's input.
         return [self._held[base] if self.words[layout.BASES + base] else copied(self._held[base]) for base in bases]
 
@@ -164,6 +178,16 @@ def copied(result: Any) -> Any:
     if result is None:
         return None
     return [np.array(item, order="C") for item in result] if isinstance(result, list) else np.array(result, order="C")
+
+
+def _with_room(state: Array, axis: int) -> Array:
+    """A stream owns its states, and each is an array or the start of one along some axis."""
+    whole = state.base
+    if isinstance(whole, np.ndarray) and whole.strides == state.strides:
+        shape = whole.shape
+        if state.shape == (*shape[:axis], state.shape[axis], *shape[axis + 1 :]):
+            return whole
+    return np.ascontiguousarray(state)
 
 
 def _apart(result: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nncc.execution import table as layout
-from nncc.execution.image import Array, Image, StepTime
+from nncc.execution.image import Array, Carry, Image, StepTime
 from nncc.execution.job import Job, Linked
 from nncc.execution.link import link
 from nncc.execution.memory import Workspace, Workspaces, address_of
@@ -34,9 +34,10 @@ class Program:
         blank[layout.THREADS] = image.threads
         self._linked = Linked(image, _Walk(walker), _Work(worker), blank)
 
-    def takes(self, operands: Sequence[Any]) -> bool:
-        """Whether they have the ranks that it was planned for."""
-        return all(operands[number].ndim == rank for number, rank in self._ranks)
+    def takes(self, operands: Sequence[Any], carried: tuple[Carry, ...]) -> bool:
+        """Whether they have the ranks that it was planned for, and a stream owns the same ones."""
+        has_ranks = all(operands[number].ndim == rank for number, rank in self._ranks)
+        return has_ranks and carried == self.image.signature.carried
 
     def run(self, operands: Sequence[Any], workspaces: Workspaces, times: list[StepTime] | None = None) -> list[Any]:
         """Raises `StoppedError` if these operands are not for it. With `times`, each step is timed and appended."""

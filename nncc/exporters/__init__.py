@@ -11,15 +11,17 @@ from nncc.ir.graph import Graph
 EXPORTERS = {".onnx": "onnx", ".model": "ffmpeg", ".armnn": "armnn", ".mlpackage": "coreml", ".mlmodel": "coreml"}
 
 
-def export(graph: Graph, path: Path) -> None:
+def export(graph: Graph, path: Path, opset: int | None = None) -> None:
     suffix = check_suffix(path)
+    if opset is not None and suffix != ".onnx":
+        raise InputError(f"only an .onnx file has an opset, not {suffix}")
     if suffix == ".nncc":
         with write_whole(path) as file:
             write_archive(graph, file)
         return
     with located(graph.source):
         exporter = importlib.import_module(f"nncc.exporters.{EXPORTERS[suffix]}")
-        exporter.save(graph, path)
+        exporter.save(graph, path, *([] if opset is None else [opset]))
 
 
 def check_suffix(path: Path) -> str:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from nncc.errors import UnsupportedError, quoted
 from nncc.interpreter import bounded_folding
+from nncc.interpreter.folding import is_narrow_weight
 from nncc.ir.dims import describe, is_static
-from nncc.ir.graph import Graph, Node
-from nncc.ir.ops import Quantizing
+from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.ops import Cast
 from nncc.passes import optimize
 from nncc.passes.constants import fold_constants
-from nncc.passes.driver import Rewrite, apply_rewrites
+from nncc.passes.driver import Rewrite, Rewriter, apply_rewrites, rewrite
 from nncc.passes.expansion import expand
 
 
@@ -19,9 +20,19 @@ def prepared(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
 
 
 @bounded_folding()
-def without_quantized_ops(graph: Graph) -> Graph:
-    """Optimised for a format that has only floats. Quantised weights are widened."""
-    return optimize(expand(graph, keep=lambda node: not isinstance(node.op, Quantizing)))
+def in_plain_ops(graph: Graph) -> Graph:
+    """Optimised for a format that has only floats, and none of the newer composites. Narrow weights are widened."""
+
+    def is_plain(node: Node) -> bool:
+        return node.op.format_version == 1
+
+    return optimize(apply_rewrites(expand(graph, keep=is_plain), [_widen_halves]), for_export=True)
+
+
+@rewrite
+def _widen_halves(b: Rewriter, op: Cast, node: Node) -> Value | None:
+    weights = node.inputs[0].data
+    return b.constant(weights, op.to) if weights is not None and is_narrow_weight(weights) else None
 
 
 def require_fixed_sizes(graph: Graph, format: str) -> None:

@@ -36,11 +36,6 @@ def broadcast_like(b: Builder, x: Operand, like: Value) -> Value:
     return b.apply(ops.Broadcast(), x, shape)
 
 
-def indices_of(b: Builder, x: Value, axis: int) -> Value:
-    """0, 1, 2 and so on, for the length of one axis."""
-    return compose.positions(b, compose.size(b, x, axis))
-
-
 def lined_up(b: Builder, vector: Value, axis: int, rank: int) -> Value:
     """As `compose.along`, for an axis from a model, which may be negative or out of range."""
     return compose.along(b, vector, normalize_axis(axis, rank), rank)

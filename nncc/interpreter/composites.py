@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nncc.interpreter.evaluation import evaluate
+from nncc.interpreter.evaluation import evaluate, interpret
 from nncc.interpreter.rules import computes
 from nncc.ir import ops
 from nncc.ir.builder import Builder, Operand
@@ -29,5 +29,14 @@ def arrays_of(values: Sequence[Value]) -> tuple[Array, ...]:
 
 
 @computes(ops.Quantize, ops.Dequantize, ops.DynamicQuantize, ops.Quantized, ops.IntegerProduct)
+@computes(ops.Attention, ops.LayerNorm, ops.Rotary, ops.Gelu, ops.Declare, ops.RoundBlocks)
 def composite(op: Op, *operands: Array) -> tuple[Array, ...]:
     return arrays_of(expansion(Calculator(), op, list(map(known, operands))))
+
+
+@computes(ops.Recurrent)
+def composite_with_loops(op: Op, *operands: Array) -> tuple[Array, ...]:
+    """A loop's body cannot be worked out as it is built."""
+    b = Builder()
+    inputs = [b.input(str(place), TensorType(array.dtype, array.shape)) for place, array in enumerate(operands)]
+    return tuple(interpret(b.finish(expansion(b, op, inputs)), operands))

@@ -8,7 +8,7 @@ import numpy as np
 from nncc.errors import InputError
 from nncc.interpreter.rules import computes, quotient, widened
 from nncc.ir.ops import Binary, Cast, Compare, Select, Unary
-from nncc.ir.types import Array, kind_of
+from nncc.ir.types import SUB_BYTES, Array, kind_of
 
 
 def _sigmoid(x: Array) -> Array:
@@ -108,6 +108,6 @@ def select(op: Select, condition: Array, a: Array, b: Array) -> Array:
 @widened
 def cast(op: Cast, x: Array) -> Array:
     to_narrow_integers = kind_of(op.to) == "i" and op.to.itemsize < 8
-    if kind_of(x.dtype) == "f" and to_narrow_integers:
+    if x.dtype in SUB_BYTES or (kind_of(x.dtype) == "f" and to_narrow_integers):
         x = x.astype(np.int64)  # so that what does not fit wraps around on every processor
     return x.astype(op.to)

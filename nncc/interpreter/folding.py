@@ -11,13 +11,15 @@ from nncc import limits
 from nncc.interpreter.evaluation import evaluate
 from nncc.ir.dims import is_static
 from nncc.ir.op import Op
-from nncc.ir.ops import Reshaping
-from nncc.ir.types import Array, TensorType, Type
+from nncc.ir.ops import Cast, Reshaping
+from nncc.ir.types import Array, TensorType, Type, is_half
 
 _FREE_LIMITS = 4
 """So many times the limit for one node may be made from nothing."""
 _TIMES_THE_WEIGHTS = 32
 """On their way to float32, 8-bit weights pass through about five copies, each four times their size."""
+
+_LEAST_NARROW_WEIGHTS = 1 << 13
 
 _folded = weakref.WeakValueDictionary[int, Array]()
 
@@ -57,6 +59,8 @@ def fold(op: Op, operands: Sequence[Array], types: Sequence[Type]) -> list[Array
         return None
     if all(type.is_small for type in tensors):
         return list(map(_read_only, evaluate(op, operands)))
+    if isinstance(op, Cast) and is_narrow_weight(operands[0]):
+        return None
     made = 0 if isinstance(op, Reshaping) else sum(type.nbytes for type in tensors if is_static(type.shape))
     budget = _budget.get() or _Budget(_TIMES_THE_WEIGHTS)
     budget.earn(operands)
@@ -67,6 +71,11 @@ def fold(op: Op, operands: Sequence[Array], types: Sequence[Type]) -> list[Array
     _folded.update({id(result): result for result in results})
     budget.nbytes -= 0 if isinstance(op, Reshaping) else sum(result.nbytes for result in results)
     return results
+
+
+def is_narrow_weight(array: Array) -> bool:
+    """Large, and of 16-bit floats."""
+    return is_half(array.dtype) and array.size >= _LEAST_NARROW_WEIGHTS
 
 
 def _read_only(array: Array) -> Array:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from nncc.errors import ShapeError
 from nncc.interpreter.rules import computes, integers, result_shape
-from nncc.ir.ops import Broadcast, Concat, Pad, PadMode, Slice, Tile, Transpose
+from nncc.ir.ops import Append, Broadcast, Concat, Pad, PadMode, Slice, Tile, Transpose
 from nncc.ir.slicing import slice_indices
 from nncc.ir.types import Array
 
@@ -65,3 +66,17 @@ def broadcast(op: Broadcast, x: Array, shape: Array) -> Array:
 @computes(Tile)
 def tile(op: Tile, x: Array, repeats: Array) -> Array:
     return np.tile(x, integers(repeats))
+
+
+@computes(Append)
+def append(op: Append, past: Array, new: Array, starts: Array, length: Array) -> Array:
+    result = np.zeros(result_shape(op, past, new, starts, length), past.dtype)
+    cache, past, new = (np.moveaxis(array, op.axis, 1) for array in (result, past, new))
+    count = new.shape[1]
+    for sample, start in enumerate(starts.tolist()):
+        if not 0 <= start <= min(past.shape[1], length - count):
+            sizes = f"after a past of {past.shape[1]}, in a cache of {length}"
+            raise ShapeError(f"{count} new positions cannot start at {start}, {sizes}")
+        cache[sample, :start] = past[sample, :start]
+        cache[sample, start : start + count] = new[sample]
+    return result

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nncc.interpreter.rules import computes, integers
-from nncc.ir.ops import BitCast, Determinant, Fourier, Random, Requantize
+from nncc.interpreter.rules import computes, integers, result_shape
+from nncc.ir.ops import BitCast, Determinant, Fourier, Random, Requantize, Unpack
 from nncc.ir.types import FLOAT64, INT64, Array
 
 
@@ -48,3 +48,10 @@ def _rounding_shift(x: Array, bits: Array | int) -> Array:
     """`x / 2**bits`, with halves rounded up."""
     half = (1 << bits) >> 1
     return np.asarray((x + half) >> bits)
+
+
+@computes(Unpack)
+def unpack(op: Unpack, x: Array) -> Array:
+    """Each field is moved to the top of its byte and back, which extends its sign if it has one."""
+    fields = [(x << 8 - end).view(op.to) >> 8 - op.bits for end in range(op.bits, 9, op.bits)]
+    return np.stack(fields, axis=-1).reshape(result_shape(op, x))

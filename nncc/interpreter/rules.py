@@ -9,7 +9,7 @@ import numpy as np
 from nncc.errors import ShapeError
 from nncc.ir.dims import describe
 from nncc.ir.op import Op
-from nncc.ir.types import FLOAT32, Array, TensorType, kind_of
+from nncc.ir.types import FLOAT32, Array, TensorType, is_half, kind_of
 
 Datum: TypeAlias = Array | list[Array] | None
 """What a value holds at run time: a tensor, a sequence, or an optional's nothing."""
@@ -40,7 +40,7 @@ def widened(rule: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def widen(x: Array) -> Array:
-    return x.astype(FLOAT32) if x.itemsize == 2 and kind_of(x.dtype) == "f" else x
+    return x.astype(FLOAT32) if is_half(x.dtype) else x
 
 
 def operand_types(op: Op, operands: tuple[Array, ...]) -> list[TensorType]:

@@ -16,18 +16,20 @@ from nncc.ir.builder import Fold
 from nncc.ir.graph import Graph
 from nncc.ir.text.parser import parse
 from nncc.ir.text.printer import format_graph
-from nncc.ir.types import DTYPES, Array
+from nncc.ir.types import DTYPES, SUB_BYTES, Array
 
 FORMAT_VERSIONS = ("1", "2")
 """A file has the first that knows all its ops, so that earlier releases open what they can."""
 VERSION_ENTRY = "nncc-format"
 GRAPH_ENTRY = "graph.txt"
 
+_VERSION_OF_SUB_BYTES = 2
 _LONGEST_VERSION = 20
 """How much of a damaged version entry a message shows."""
 
-# `.npy` has no bfloat16, so its bits are stored as the only field of a record.
-_BFLOAT16_BITS = np.dtype([("bfloat16", "<u2")])
+# `.npy` lacks these types, so their bits are stored as the only field of a record.
+_RECORDS = {dtype: np.dtype([(dtype.name, f"<u{dtype.itemsize}")]) for dtype in (DTYPES["bf16"], *SUB_BYTES)}
+_RECORDED = {record: dtype for dtype, record in _RECORDS.items()}
 
 
 def write_archive(graph: Graph, file: BinaryIO) -> None:
@@ -39,12 +41,14 @@ def write_archive(graph: Graph, file: BinaryIO) -> None:
 
     text = format_graph(graph, store)
     version = max((node.op.format_version for node in graph.all_nodes()), default=1)
+    if any(value.dtype in SUB_BYTES for value in graph.values()):
+        version = max(version, _VERSION_OF_SUB_BYTES)
     with zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date, so one graph always gives the same bytes.
         archive.writestr(zipfile.ZipInfo(VERSION_ENTRY), f"{version}\n")
         archive.writestr(zipfile.ZipInfo(GRAPH_ENTRY), text + "\n", zipfile.ZIP_DEFLATED)
         for number, array in arrays.values():
-            stored = np.ascontiguousarray(array.view(_BFLOAT16_BITS) if array.dtype == DTYPES["bf16"] else array)
+            stored = np.ascontiguousarray(array.view(_RECORDS.get(array.dtype, array.dtype)))
             with archive.open(zipfile.ZipInfo(_constant_entry(number)), "w", force_zip64=True) as entry:
                 np.lib.format.write_array(entry, stored, (1, 0), allow_pickle=False)
 
@@ -88,7 +92,7 @@ def _array(data: bytes) -> Array:
         array = array.reshape(shape, order="F" if fortran_order else "C")
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
         raise _damaged(error) from None
-    return array.view(DTYPES["bf16"]) if dtype == _BFLOAT16_BITS else array
+    return array.view(_RECORDED.get(dtype, dtype))
 
 
 def _damaged(reason: object) -> ModelError:

@@ -1,6 +1,5 @@
 """Layers that several formats have, composed from the IR's ops. None of them needs fixed sizes."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -17,9 +16,6 @@ from nncc.ir.padding import Window
 from nncc.ir.types import INT64, normalize_axis
 
 ShapePart: TypeAlias = Value | int | Sequence[int]
-
-_GELU_CUBIC = 0.044715
-"""The weight of x³ in the tanh form of GELU."""
 
 _LARGEST_BLOCK = 2**24
 """Keeps the square of a block's size well within int64."""
@@ -110,6 +106,29 @@ def positions(b: Builder, count: Value) -> Value:
     return b.apply(ops.Range(), 0, scalar(b, count), 1)
 
 
+def indices_of(b: Builder, x: Value, axis: int) -> Value:
+    """0, 1, 2 and so on, for the length of one axis."""
+    return positions(b, size(b, x, axis))
+
+
+def trailing_axes(b: Builder, x: Value, axis: int) -> tuple[int, ...]:
+    if axis < 0:  # the rank need not be known
+        return tuple(range(axis, 0))
+    rank = b.rank(x)
+    return tuple(range(normalize_axis(axis, rank), rank))
+
+
+def reversed_within(b: Builder, x: Value, lengths: Value, *, time_axis: int, batch_axis: int) -> Value:
+    """Each sample's first steps in reverse, as many as its length says."""
+    rank = b.rank(x)
+    times = along(b, indices_of(b, x, time_axis), time_axis, rank)
+    lengths = along(b, b.cast(lengths, INT64), batch_axis, rank)
+    is_inside = less(b, times, lengths)
+    mirrored = b.sub(b.sub(lengths, 1), times)
+    sources = b.apply(ops.Broadcast(), where(b, is_inside, mirrored, times), b.apply(ops.Shape(), x))
+    return b.apply(ops.GatherElements(time_axis), x, sources)
+
+
 def filled(b: Builder, like: Value, number: float, *shape: ShapePart) -> Value:
     element = b.constant(number, like.dtype)
     return b.apply(ops.Broadcast(), element, joined(b, *shape))
@@ -159,17 +178,13 @@ def hard_sigmoid(b: Builder, x: Value, alpha: float = 1 / 6, beta: float = 0.5) 
     return clip(b, affine(b, x, alpha, beta), 0, 1)
 
 
-def gelu(b: Builder, x: Value, *, approximate: bool) -> Value:
-    if approximate:
-        scaled = b.mul(x, math.sqrt(2 / math.pi))
-        correction = affine(b, b.mul(x, x), _GELU_CUBIC, 1)
-        inner = b.mul(scaled, correction)
-        half = b.mul(x, 0.5)
-        curve = b.apply(Unary.TANH, inner)
-    else:
-        half = b.mul(x, 0.5)
-        curve = b.apply(Unary.ERF, b.mul(x, math.sqrt(0.5)))
-    return b.mul(half, b.add(curve, 1))
+def softsign(b: Builder, x: Value) -> Value:
+    magnitude = b.apply(Unary.ABS, x)
+    return b.div(x, b.add(magnitude, 1))
+
+
+def thresholded_relu(b: Builder, x: Value, threshold: float) -> Value:
+    return where(b, less(b, threshold, x), x, 0)
 
 
 def round_half_away(b: Builder, x: Value) -> Value:

@@ -28,7 +28,7 @@ class Inference:
     def results(self, op: Op, inputs: Sequence[Value]) -> Outcome:
         arrays = [value.data for value in inputs if value.data is not None]
         if len(arrays) == len(inputs):
-            key = op, *map(_array_key, arrays)
+            key = op, *map(array_key, arrays)
         else:
             key = op, *[_type_key(value.type) for value in inputs]
             arrays = []
@@ -52,7 +52,7 @@ class Inference:
         return op, [(type, _stated_data(type)) for type in results]
 
 
-def _array_key(array: Array) -> Hashable:
+def array_key(array: Array) -> Hashable:
     elements = array.tobytes() if array.size <= MAX_CONTENTS else id(array)
     return array.dtype, array.shape, elements
 

@@ -33,8 +33,13 @@ DTYPES: dict[str, DType] = {
     **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"i{bits}": np.dtype(getattr(ml_dtypes, f"int{bits}")) for bits in (2, 4)},
+    **{f"u{bits}": np.dtype(getattr(ml_dtypes, f"uint{bits}")) for bits in (2, 4)},
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+SUB_BYTES = {DTYPES[f"{sign}{bits}"]: (bits, DTYPES[f"{sign}8"]) for sign in "iu" for bits in (2, 4)}
+"""Each with its bits, and the byte type of its sign. NumPy gives each element a byte. They are only moved and cast."""
 
 MAX_CONTENTS = 64
 """The most elements that a type carries: enough for two pads on each axis of the highest rank."""
@@ -43,8 +48,13 @@ _KIND_NAMES = {"f": "floats", "i": "integers", "b": "booleans"}
 
 
 def kind_of(dtype: DType) -> str:
-    """`f` for floats, `i` for integers, `b` for bool. NumPy's own `kind` does not know bfloat16."""
-    return {"b": "b", "i": "i", "u": "i"}.get(dtype.kind, "f")
+    """`f` for floats, `i` for integers, `b` for bool. NumPy's own `kind` does not know bfloat16 or int4."""
+    return {"b": "b", "i": "i", "u": "i"}.get(dtype.kind) or ("i" if dtype in SUB_BYTES else "f")
+
+
+def is_half(dtype: DType) -> bool:
+    """float16 or bfloat16."""
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
 
 
 def is_byte(dtype: DType) -> bool:
@@ -81,7 +91,7 @@ class TensorType:
     @staticmethod
     def of(array: Array, max_contents: float = MAX_CONTENTS) -> TensorType:
         is_weight = array.ndim > 1 and kind_of(array.dtype) == "f"
-        if is_weight or array.size > max_contents:
+        if is_weight or array.size > max_contents or array.dtype in SUB_BYTES:
             return TensorType(array.dtype, array.shape)
         return TensorType(array.dtype, array.shape, tuple(array.ravel().tolist()))
 
@@ -148,7 +158,7 @@ class TensorType:
         return entries if is_static(entries) else None
 
     def require(self, kinds: str, role: str = "the input") -> None:
-        if kind_of(self.dtype) not in kinds:
+        if kind_of(self.dtype) not in kinds or self.dtype in SUB_BYTES:
             wanted = " or ".join(_KIND_NAMES[kind] for kind in kinds)
             raise ShapeError(f"{role} must hold {wanted}, not {self.dtype}")
 

@@ -18,6 +18,7 @@ from nncc.native.target import Target, named
 from nncc.native.tracing.graph import Trace, trace
 from nncc.native.tracing.primitives import Block, Branch, OnHost, Repeat
 from nncc.passes import optimize
+from nncc.passes.halves import compute_in_float32
 from nncc.passes.unrolling import unroll_loops
 
 Problems: TypeAlias = Iterator[tuple[Origin, str]]
@@ -39,7 +40,7 @@ def build(
         graph.require_weights()
         require_fixed_sizes(graph, "an object file")
         check_name(name)
-        traced = _self_contained(optimize(graph), processor)
+        traced = _self_contained(optimize(compute_in_float32(graph)), processor)
     destination = as_path(folder)
     try:
         destination.mkdir(parents=True, exist_ok=True)

@@ -31,18 +31,20 @@ _SHORT_FLOAT_SLACK = 16
 _WRITE_ONLY_SUFFIXES = (".mlpackage", ".mlmodel")
 
 
-def convert(source: Source, path: FilePath, *, optimize: bool = True, verify: bool = True) -> float | None:
+def convert(
+    source: Source, path: FilePath, *, optimize: bool = True, verify: bool = True, opset: int | None = None
+) -> float | None:
     """The largest difference between the graph's outputs and the saved file's, or None if they were not compared."""
     target = as_path(path)
     suffix = check_suffix(target)
     graph = load(source)
     written = passes.optimize(graph, for_export=True) if optimize else graph
     if not verify or suffix in _WRITE_ONLY_SUFFIXES or not graph.has_weights:
-        save(written, target)
+        save(written, target, opset=opset)
         return None
     with warnings.catch_warnings(record=True) as notes, replacing(target, suffix) as draft:
         warnings.simplefilter("always", NnccWarning)
-        save(written, draft)
+        save(written, draft, opset=opset)
         saved = replace(load(draft), source=str(target))
         largest = _largest_difference(graph, saved, target)
     # The warnings were held back because they name the draft, which the user never sees.

@@ -3,6 +3,7 @@
 from nncc import passes
 from nncc.errors import located
 from nncc.ir.graph import Graph
+from nncc.passes.halves import compute_in_float32
 
 LOWERING = "lowering"
 
@@ -12,7 +13,7 @@ def dump(graph: Graph, after: str | None, *, optimize: bool = True, for_export: 
         return _lowered(graph, optimize)
     if not (after or optimize):
         return str(graph)
-    return str(passes.optimize(graph, after, for_export=for_export))
+    return str(passes.optimize(graph if for_export else compute_in_float32(graph), after, for_export=for_export))
 
 
 def _lowered(graph: Graph, optimize: bool) -> str:

@@ -56,6 +56,7 @@ class Encoding:
         for index, step in enumerate(plan.steps):
             self._add_step(index, step)
         self._set(len(plan.steps), layout.STATUS, layout.FINISHED)
+        self._lengths = [self._words.add_one(cache.length) for cache in plan.caches]
         self.table = self._finished(self._instructions())
 
     @property
@@ -66,6 +67,11 @@ class Encoding:
             axes=tuple((places[variable], *source) for variable, source in plan.axes.items()),
             elements=tuple((places[variable], *source) for variable, source in plan.elements.items()),
             outputs=len(plan.outputs),
+            carried=plan.carried,
+            caches=tuple(
+                (cache.growth, places[cache.capacity], length)
+                for cache, length in zip(plan.caches, self._lengths, strict=True)
+            ),
         )
 
     def _declare_variables(self) -> None:

@@ -2,6 +2,7 @@
 
 import queue
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from nncc.execution.helper import Helper
 from nncc.execution.image import Image
@@ -16,9 +17,9 @@ from nncc.native.tracing.graph import Trace
 
 
 class Compiler:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, precision: str) -> None:
         self.memo = Memo()
-        self.target = host()
+        self.target = replace(host(), precision=precision)
         self._threads = threads
 
     def compile(self, trace: Trace, on_packed: Callable[[Sequence[Array]], None] | None = None) -> Image:

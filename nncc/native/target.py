@@ -33,6 +33,8 @@ class Target:
 
     dots: tuple[str, ...] = field(default=(), repr=False)
     """If there are any, the only instructions for integer products. One that it lacks is then spelt out."""
+    precision: str = field(default="f32", repr=False)
+    """As the user has asked for. It decides which kernels are chosen, and changes none."""
 
     @property
     def vector_bits(self) -> int:
@@ -51,22 +53,27 @@ class Target:
         """Whether it has instructions that round floats to whole numbers. x86 got them with SSE4.1."""
         return not self.is_x86 or self.lanes > 4 or self.has("sse4.1")
 
+    @property
+    def converts_halves(self) -> bool:
+        """Whether it has instructions between float16 and float32."""
+        return self.is_arm or self.has("f16c")
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
 
 _X86 = Target("x86_64-unknown-linux-gnu", "x86-64", "+sse2", lanes=4, registers=16)
-_AVX2 = replace(_X86, cpu="x86-64-v3", features="+avx2", lanes=8)
-_AVX512 = replace(_X86, cpu="x86-64-v4", features="+avx512bw", lanes=16, registers=32, cache_bytes=1 << 20)
+_AVX2 = replace(_X86, cpu="x86-64-v3", features="+avx2,+f16c", lanes=8)
+_AVX512 = replace(_X86, cpu="x86-64-v4", features="+avx512bw,+f16c", lanes=16, registers=32, cache_bytes=1 << 20)
 _NEON = Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
 
 # LLVM aborts the process on a name that it does not know, so users choose from these.
 TARGETS = {
     "x86-64": _X86,
     "x86-64-avx2": _AVX2,
-    "x86-64-avx2-vnni": replace(_AVX2, features="+avx2,+avxvnni"),
+    "x86-64-avx2-vnni": replace(_AVX2, features=f"{_AVX2.features},+avxvnni"),
     "x86-64-avx512": _AVX512,
-    "x86-64-avx512-vnni": replace(_AVX512, features="+avx512bw,+avx512vnni"),
+    "x86-64-avx512-vnni": replace(_AVX512, features=f"{_AVX512.features},+avx512vnni"),
     "aarch64": _NEON,
     "aarch64-dotprod": replace(_NEON, features="+neon,+dotprod"),
 }

@@ -36,6 +36,8 @@ class Buffer:
     base: int = 0
     place: Number = 0
     data: Array | None = None
+    grows: bool = False
+    """Whether it is a stream's cache, which has room to spare, and mostly holds its past already."""
 
 
 class Address(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nncc.execution.image import Purpose, StepTime
+from nncc.execution.image import Carry, Purpose, StepTime
 from nncc.execution.job import StoppedError, copied
 from nncc.execution.memory import Workspaces
 from nncc.execution.program import Program
@@ -18,9 +18,9 @@ _REPEATS_BEFORE_A_REPLAY = 8
 
 
 class Engine:
-    def __init__(self, blueprint: Blueprint, threads: int) -> None:
+    def __init__(self, blueprint: Blueprint, threads: int, precision: str) -> None:
         self._blueprint = blueprint
-        self._variants = Variants(blueprint, threads)
+        self._variants = Variants(blueprint, threads, precision)
         self._workspaces = Workspaces()
         self._replays: list[Replay] = []
         """One at most, which a caller takes out while it runs."""
@@ -41,11 +41,11 @@ class Engine:
         finally:
             replays.append(replay)
 
-    def run(self, operands: Sequence[Any], times: list[StepTime] | None = None) -> list[Any]:
+    def run(self, operands: Sequence[Any], times: list[StepTime] | None, carried: tuple[Carry, ...]) -> list[Any]:
         """With `times`, each step is timed and appended to it. The results are the caller's own arrays."""
         for _ in range(_MOST_ATTEMPTS):
             try:
-                return self._natively(operands, times)
+                return self._natively(operands, times, carried)
             except StoppedError as stop:
                 failed = stop.failed
             # Each guard may rest on those before it, so only the first says what is wrong.
@@ -54,9 +54,9 @@ class Engine:
             self._variants.stop_guessing(frozenset().union(*(check.results for check in failed)))
         return self._interpreted(operands, times)
 
-    def _natively(self, operands: Sequence[Any], times: list[StepTime] | None) -> list[Any]:
-        for number, program in enumerate(self._variants.candidates(operands)):
-            if not program.takes(operands):
+    def _natively(self, operands: Sequence[Any], times: list[StepTime] | None, carried: tuple[Carry, ...]) -> list[Any]:
+        for number, program in enumerate(self._variants.candidates(operands, carried)):
+            if not program.takes(operands, carried):
                 continue
             try:
                 results = program.run(operands, self._workspaces, times)
@@ -66,7 +66,8 @@ class Engine:
                 raise
             if number:
                 self._variants.prefer(program)
-            self._count_repeats(program, operands)
+            if not program.image.signature.caches:
+                self._count_repeats(program, operands)
             return results
         raise StoppedError
 

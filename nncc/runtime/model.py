@@ -9,18 +9,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nncc.errors import InputError, ShapeError, located
-from nncc.execution.image import StepTime
+from nncc.errors import InputError, MisfitError, ShapeError, located
+from nncc.execution.image import Carry, StepTime
 from nncc.execution.job import copied
 from nncc.execution.processors import threads_for
 from nncc.runtime.blueprint import Blueprint, Request, blueprint_for
 from nncc.runtime.engine import Engine
+from nncc.runtime.stream import Stream
 
 if TYPE_CHECKING:
     from nncc.ir.graph import Graph, Value
     from nncc.ir.scales import Scale
 
 BACKENDS = ("native", "interpreter")
+PRECISIONS = ("f32", "bf16", "strict")
+
+
+def check_precision(precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise InputError(f"precision must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
 
 
 class Model:
@@ -30,13 +37,20 @@ class Model:
     """
 
     def __init__(
-        self, graph: Graph | Request, backend: str = "native", threads: int | None = None, optimize: bool = True
+        self,
+        graph: Graph | Request,
+        backend: str = "native",
+        threads: int | None = None,
+        optimize: bool = True,
+        precision: str = "f32",
     ) -> None:
         if backend not in BACKENDS:
             raise InputError(f"backend must be {' or '.join(map(repr, BACKENDS))}, not {backend!r}")
         if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
             raise InputError(f"threads must be a whole number, at least 1, not {threads!r}")
+        check_precision(precision)
         self.backend = backend
+        self.precision = precision
         self._wanted_threads = threads
         self._start(blueprint_for(graph, optimize=optimize, may_cache=backend == "native"))
 
@@ -57,16 +71,23 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the model's order."""
-        if self._engine and (outputs := self._engine.replay(inputs)):
-            return outputs
-        results = self._call(inputs, times=None)
-        return dict(zip(self._blueprint.header.output_names, results, strict=True))
+        return self._run(inputs, ())
+
+    def stream(self, carried: Mapping[str, str]) -> Stream:
+        """`carried` names, for some inputs, the output that feeds each at the next call."""
+        return Stream(self._blueprint, self._run, carried)
 
     def profile(self, inputs: Mapping[str, Any]) -> list[StepTime]:
         """One run's time for each step, and which kernel ran it."""
         times: list[StepTime] = []
         self._call(inputs, times)
         return times
+
+    def _run(self, inputs: Mapping[str, Any], carried: tuple[Carry, ...]) -> dict[str, Any]:
+        if self._engine and (outputs := self._engine.replay(inputs)):
+            return outputs
+        results = self._call(inputs, None, carried)
+        return dict(zip(self._blueprint.header.output_names, results, strict=True))
 
     def _start(self, blueprint: Blueprint) -> None:
         self._blueprint = blueprint
@@ -75,13 +96,15 @@ class Model:
         if self.backend == "native":
             self.threads = threads_for(self._wanted_threads)
             with located(blueprint.header.source):
-                self._engine = Engine(blueprint, self.threads)
+                self._engine = Engine(blueprint, self.threads, self.precision)
 
-    def _call(self, inputs: Mapping[str, Any], times: list[StepTime] | None) -> list[Any]:
+    def _call(
+        self, inputs: Mapping[str, Any], times: list[StepTime] | None, carried: tuple[Carry, ...] = ()
+    ) -> list[Any]:
         with located(self._blueprint.header.source):
             operands = self._blueprint.header.as_they_are(inputs) or self._arranged(inputs)
             try:
-                return self._engine.run(operands, times) if self._engine else self._interpret(operands, times)
+                return self._engine.run(operands, times, carried) if self._engine else self._interpret(operands, times)
             except ShapeError as error:
                 raise self._with_nearest_sizes(error, operands) from None
 
@@ -100,14 +123,14 @@ class Model:
 
         shapes = [getattr(operand, "shape", None) for operand in operands]
         advice = nearest_sizes(self._blueprint.graph, shapes)
-        return ShapeError(f"{error}; {advice}") if advice else error
+        return MisfitError(f"{error}; {advice}" if advice else str(error))
 
     def __getstate__(self) -> dict[str, Any]:
         from nncc.ir.archive import write_archive
 
         archive = io.BytesIO()
         write_archive(self._blueprint.graph, archive)
-        kept = {"backend": self.backend, "_wanted_threads": self._wanted_threads}
+        kept = {"backend": self.backend, "precision": self.precision, "_wanted_threads": self._wanted_threads}
         header = self._blueprint.header
         return kept | {"archive": archive.getvalue(), "source": header.source, "scales": header.scales}
 
@@ -120,5 +143,5 @@ class Model:
         graph = replace(graph, source=state.pop("source"))
         blueprint = blueprint_for(graph, optimize=False, may_cache=False)
         blueprint.header.scales.update(state.pop("scales", {}))
-        vars(self).update(state)
+        vars(self).update({"precision": "f32", **state})
         self._start(blueprint)

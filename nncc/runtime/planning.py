@@ -5,12 +5,13 @@ from typing import Any
 
 from nncc import passes
 from nncc.errors import ShapeError, located
-from nncc.execution.image import Image
+from nncc.execution.image import Carry, Image
 from nncc.ir.graph import Graph, Value
 from nncc.ir.scales import scales_of_ends
 from nncc.ir.types import Array
 from nncc.native.compiler import Compiler
 from nncc.native.tracing.graph import deciding_inputs, trace
+from nncc.passes.halves import compute_in_float32
 from nncc.runtime.blueprint import Blueprint
 from nncc.runtime.header import FREE, Header, Port
 
@@ -20,6 +21,7 @@ def prepared(graph: Graph, *, optimize: bool) -> Blueprint:
         graph.require_weights()
         # Rewrites may leave no op that says what an end's integers stand for.
         scales = {name: (scale.step, scale.zero_point) for name, scale in scales_of_ends(graph).items()}
+        graph = compute_in_float32(graph)
         if optimize:
             graph = passes.optimize(graph)
     ports = tuple(map(_port, graph.inputs))
@@ -36,20 +38,22 @@ def _port(value: Value) -> Port:
 
 
 class Planner:
-    def __init__(self, graph: Graph, threads: int) -> None:
+    def __init__(self, graph: Graph, threads: int, precision: str) -> None:
         self._graph = graph
-        self._compiler = Compiler(threads)
+        self._compiler = Compiler(threads, precision)
+        self._widened: dict[Value, Value] = {}
         self.memo = self._compiler.memo
 
     def plan(
         self,
         operands: Sequence[Any] | None,
+        carried: tuple[Carry, ...],
         on_host: Collection[str],
         on_packed: Callable[[Sequence[Array]], None] | None,
     ) -> Image | None:
         """For the case that these operands belong to. None if they do not fit the model."""
         try:
-            traced = trace(self._graph, operands, self._compiler.target, on_host)
+            traced = trace(self._graph, operands, self._compiler.target, on_host, carried, self._widened)
         except ShapeError:
             if operands is None:
                 raise

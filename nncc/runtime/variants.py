@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from nncc.execution import cache
-from nncc.execution.image import Image
+from nncc.execution.image import Carry, Image
 from nncc.execution.program import Program
 from nncc.execution.shelf import GoneError
 from nncc.runtime.blueprint import Blueprint, Stored
@@ -25,11 +25,12 @@ MOST_VARIANTS = 16
 
 
 class Variants:
-    def __init__(self, blueprint: Blueprint, threads: int) -> None:
+    def __init__(self, blueprint: Blueprint, threads: int, precision: str) -> None:
         self.programs: list[Program] = []
         """The one that was used last comes first. The list is replaced, and never changed."""
         self._blueprint = blueprint
         self._threads = threads
+        self._precision = precision
         self._on_host: frozenset[str] = frozenset()
         self._planner: Planner | None = None
         self._locks: dict[int, threading.RLock] = {}
@@ -40,7 +41,7 @@ class Variants:
         """Callers that need a program at once wait for one of them to make it. A forked child has a lock of its own."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
-    def candidates(self, operands: Sequence[Any] | None) -> Iterator[Program]:
+    def candidates(self, operands: Sequence[Any] | None, carried: tuple[Carry, ...] = ()) -> Iterator[Program]:
         """Those at hand, then those in the cache, and last a new one."""
         at_hand = self.programs
         yield from at_hand
@@ -48,7 +49,7 @@ class Variants:
         while True:
             with self.lock:
                 known = next((program for program in self.programs if program not in tried), None) or self._stored()
-                program = known or self._planned(operands)
+                program = known or self._planned(operands, carried)
             if program:
                 yield program
             if not known:
@@ -65,21 +66,22 @@ class Variants:
                 self._on_host |= results
                 self.programs = []
 
-    def _planned(self, operands: Sequence[Any] | None) -> Program | None:
+    def _planned(self, operands: Sequence[Any] | None, carried: tuple[Carry, ...]) -> Program | None:
         from nncc.passes.shape_inference import check_operands
         from nncc.runtime.planning import Planner  # the compiler, which a start from the cache does without
 
         if operands is not None and self.programs:
             check_operands(self._blueprint.graph, operands)  # sizes that do not fit are no case to plan for
         stored = self._blueprint.stored
-        planner = self._planner = self._planner or Planner(self._blueprint.graph, self._threads)
+        planner = self._planner = self._planner or Planner(self._blueprint.graph, self._threads, self._precision)
         lenders = cache.listing(stored.plans_prefix) if stored else []
         for lender in lenders:
             planner.memo.adopt(_read(stored, lender.name, "notes") or [])
         if stored is None or self._on_host or len(lenders) >= MOST_VARIANTS:
-            image = planner.plan(operands, self._on_host, None)
+            image = planner.plan(operands, carried, self._on_host, None)
         else:
-            image = planner.plan(operands, (), functools.partial(stored.shelf.write_ahead, stored.weights_prefix))
+            write_ahead = functools.partial(stored.shelf.write_ahead, stored.weights_prefix)
+            image = planner.plan(operands, carried, (), write_ahead)
             image = image and self._shelved(stored, planner, image)
         return image and self._added(image)
 
@@ -115,7 +117,7 @@ class Variants:
     def _prefix(self, stored: Stored) -> str:
         """The first half of a variant's name says all that its plan depends on, beside its case."""
         settings = map(os.environ.get, ("NNCC_VECTOR_BITS", "NNCC_DOTS"))
-        key = cache.key_of(stored.shelf.digest(stored.name), self._threads, *settings)
+        key = cache.key_of(stored.shelf.digest(stored.name), self._threads, self._precision, *settings)
         return stored.plans_prefix + key[: len(key) // 2]
 
 

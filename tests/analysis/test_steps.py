@@ -54,7 +54,7 @@ def test_a_conversion_may_round_ties_the_other_way_but_no_more(tmp_path, monkeyp
     graph = graph_of(TIES.replace("even", "away"))
     assert nncc.convert(graph, tmp_path / "ties.onnx") > 0
     wrong = graph_of(TIES.replace("%(0.013)", "%(0.0135)"))
-    monkeypatch.setattr(conversion, "save", lambda graph, path: nncc.save(wrong, path))
+    monkeypatch.setattr(conversion, "save", lambda graph, path, opset: nncc.save(wrong, path))
     with pytest.raises(nncc.NnccError, match="was not written"):
         nncc.convert(graph, tmp_path / "wrong.onnx")
 

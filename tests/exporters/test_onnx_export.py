@@ -60,7 +60,7 @@ def test_subgraphs(tmp_path):
 
 def test_a_file_that_computes_something_else_does_not_replace_the_old_one(tmp_path, monkeypatch):
     wrong = graph_of(CLASSIFIER.replace("strides=[2,2] padding=same", "strides=[2,2] padding=same_lower"))
-    monkeypatch.setattr(conversion, "save", lambda graph, path: nncc.save(wrong, path))
+    monkeypatch.setattr(conversion, "save", lambda graph, path, opset: nncc.save(wrong, path))
     (tmp_path / "net.onnx").write_text("old")
     with pytest.raises(nncc.NnccError, match='output "y" differs'):
         nncc.convert(graph_of(CLASSIFIER), tmp_path / "net.onnx")

@@ -85,7 +85,7 @@ def test_refusals(load, kind, settings, message):
 
 
 def test_all_unknown_layers_are_listed_at_once(load):
-    with pytest.raises(nncc.UnsupportedError, match=r'(?s)2 layers.*"a" \(Frob\).*"b" \(Nicate\)'):
+    with pytest.raises(nncc.UnsupportedError, match=r'(?s)2 layers.*1 Frob \("a"\), 1 Nicate \("b"\)'):
         load(layer("Frob", name="a"), layer("Nicate", name="b", top="z"))
 
 

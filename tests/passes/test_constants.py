@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nncc
-from nncc.exporters.preparation import without_quantized_ops
+from nncc.exporters.preparation import in_plain_ops
 from nncc.passes import infer_shapes, optimize
 from nncc.passes.constants import fold_constants
 from tests.support.graphs import check_pass, operations
@@ -90,4 +90,4 @@ def test_real_weights_earn_the_room_for_their_own_conversion(monkeypatch):
     text = f"g (float[1] x) => (float[?] y) {{ {nodes}\n y = Sum(x, {', '.join(f'd{name}' for name in weights)}) }}"
     graph = nncc.load(onnx_model(text, scale=np.array(0.5, np.float32), zero=np.array(3, np.int8), **weights))
     assert set(operations(optimize(graph))) == {"dequantize", "add"}
-    assert set(operations(without_quantized_ops(graph))) == {"add"}
+    assert set(operations(in_plain_ops(graph))) == {"add"}

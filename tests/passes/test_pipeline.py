@@ -38,11 +38,13 @@ REMOVED = {
     "subgraphs": "if",
     "fold-constants": "abs",
     "drop-identities": "identity",
+    "transformer-layers": None,
     "loops": None,
     "cancel-transposes": "transpose",
     "common-subexpressions": "tanh",
     "integer-products": None,
     "fuse-quantized": None,
+    "lookups": None,
     "fold-weights": "mul",
     "fold-pads": "pad",
 }

@@ -8,7 +8,7 @@ from nncc.exporters.armnn.encoding import encoded
 from nncc.exporters.armnn.layers import MOST_AXES, translate
 from nncc.exporters.armnn.network import Fields, Network, Slot
 from nncc.exporters.armnn.rewrites import REWRITES
-from nncc.exporters.preparation import prepared, require_fixed_sizes, without_quantized_ops
+from nncc.exporters.preparation import in_plain_ops, prepared, require_fixed_sizes
 from nncc.files import write_whole
 from nncc.ir.graph import Graph, Origin
 from nncc.ir.types import FLOAT32
@@ -19,7 +19,7 @@ _STAND_IN = Slot(0, (1,))
 
 def save(graph: Graph, path: Path) -> None:
     require_fixed_sizes(graph, "Arm NN")
-    graph = prepared(without_quantized_ops(graph), REWRITES)
+    graph = prepared(in_plain_ops(graph), REWRITES)
     net = _network(graph)
     if net.mirror_pads:
         names = ", ".join(map(str, net.mirror_pads))

@@ -3,7 +3,7 @@
 from nncc.exporters.coreml.operations import MOST_AXES, exports
 from nncc.exporters.coreml.rewrites import REWRITES
 from nncc.exporters.geometry import is_dilated
-from nncc.exporters.preparation import has_constant_settings, prepared, require_fixed_sizes, without_quantized_ops
+from nncc.exporters.preparation import has_constant_settings, in_plain_ops, prepared, require_fixed_sizes
 from nncc.ir import ops
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Graph, Node
@@ -20,7 +20,7 @@ _TAKES_COMPUTED_OPERANDS = ops.Compare | ops.Select | ops.Cast | ops.Concat | op
 def lowered(graph: Graph) -> Graph:
     """The graph with all that Core ML lacks composed, as far as it can be."""
     require_fixed_sizes(graph, "Core ML")
-    return prepared(without_quantized_ops(graph), REWRITES)
+    return prepared(in_plain_ops(graph), REWRITES)
 
 
 def why_not(node: Node) -> str | None:

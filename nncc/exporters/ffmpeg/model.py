@@ -8,7 +8,7 @@ from nncc.errors import NnccWarning, UnsupportedError, refuse_layers
 from nncc.exporters.ffmpeg.encoding import encoded
 from nncc.exporters.ffmpeg.network import CHANNELS_FIRST, CHANNELS_LAST
 from nncc.exporters.ffmpeg.translation import Translation
-from nncc.exporters.preparation import without_quantized_ops
+from nncc.exporters.preparation import in_plain_ops
 from nncc.files import write_whole
 from nncc.ir.dims import describe, differ
 from nncc.ir.graph import Graph, Value
@@ -69,4 +69,4 @@ def _translations(graph: Graph, frame: Value, layout: Sequence[int]) -> Iterator
         for axis, size in zip(free_axes, probe, strict=False):
             shape[axis] = size
         fixed = retype(graph, [frame.tensor.with_shape(shape)])
-        yield Translation(without_quantized_ops(fixed), layout)
+        yield Translation(in_plain_ops(fixed), layout)

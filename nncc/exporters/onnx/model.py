@@ -6,33 +6,40 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
-from nncc.errors import UnsupportedError, refuse_layers
+from nncc.errors import InputError, UnsupportedError, refuse_layers
+from nncc.exporters.onnx.composites import opset_for, with_own_operators
 from nncc.exporters.onnx.operators import write_node
 from nncc.exporters.onnx.rewrites import REWRITES
-from nncc.exporters.onnx.writer import Writer, legal
+from nncc.exporters.onnx.writer import BASE_OPSET, Writer, legal
 from nncc.exporters.preparation import prepared
 from nncc.files import write_whole
-from nncc.frontends.onnx.library import type_proto
+from nncc.frontends.onnx.library import NEWEST_OPSET, type_proto
 from nncc.ir import ops
 from nncc.ir.dims import Symbol
 from nncc.ir.graph import Graph, Node, Value
+from nncc.passes.constants import fold_constants
 
 _MOST_WEIGHT_BYTES = 2**31 - 2**24
 """A protobuf holds 2 GiB, of which 16 MiB are left for the nodes."""
 
 
-def save(graph: Graph, path: Path) -> None:
-    graph = prepared(graph, REWRITES)
+def save(graph: Graph, path: Path, opset: int | None = None) -> None:
+    """By default at the first opset that has the graph's ops."""
+    if opset is not None and opset not in range(BASE_OPSET, NEWEST_OPSET + 1):
+        raise InputError(f"the opset must be from {BASE_OPSET} to {NEWEST_OPSET}, not {opset!r}")
+    w = Writer()
+    w.is_opset_fixed = opset is not None
+    w.opset = opset or max((opset_for(node.op) for node in graph.all_nodes()), default=BASE_OPSET)
+    graph = prepared(with_own_operators(fold_constants(graph), w.opset), REWRITES)
     weights = (value.data for value in graph.values() if value.data is not None)
     if sum(array.nbytes for array in weights) > _MOST_WEIGHT_BYTES:
         raise UnsupportedError("its weights are more than the 2 GiB that one ONNX file can hold; save it as .nncc")
-    model = _model(graph)
+    model = _model(w, graph)
     with write_whole(path) as file:
         file.write(model.SerializeToString())
 
 
-def _model(graph: Graph) -> onnx.ModelProto:
-    w = Writer()
+def _model(w: Writer, graph: Graph) -> onnx.ModelProto:
     inputs = [_declared(w.name(value), value) for value in graph.inputs]
     # The outputs claim their names before any step can, and those that are constants get stored.
     outputs = [_declared(w.operand(value), value) for value in graph.outputs]

@@ -1,12 +1,19 @@
 """Quantised ops in the QDQ form, by which other engines choose their integer kernels."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
 from nncc.exporters.onnx.operators import exports
 from nncc.exporters.onnx.windows import is_safe_for_auto_pad, window_attributes
 from nncc.exporters.onnx.writer import Operand, Writer
+from nncc.interpreter.stored import computed, is_stored, packed_bits
 from nncc.ir import compose, ops, steps
 from nncc.ir.expansions import expansion
 from nncc.ir.graph import Node, Value
-from nncc.ir.types import DTYPES, FLOAT32, INT32
+from nncc.ir.ops import Scaled
+from nncc.ir.types import DTYPES, FLOAT32, INT32, SUB_BYTES, TensorType
 from nncc.passes.driver import Rewriter, rewrite
 from nncc.passes.quantized.spelt_out import raise_integer_product
 
@@ -54,7 +61,36 @@ def find_integer_product(b: Rewriter, op: ops.Conv, node: Node) -> Value | None:
     return raise_integer_product.rule(b, op, node) if is_safe_for_auto_pad(op.window) else None
 
 
-REWRITES = (between_quantizers, fit_quantizer, fit_integer_product, find_integer_product)
+class _DequantizeSubBytes(ops.Dequantize, family=True):
+    """The IR's own takes no integers of under 8 bits."""
+
+    def infer(self, x: TensorType, scale: TensorType, zero: TensorType) -> TensorType:
+        return TensorType(scale.dtype, x.shape)
+
+    def sources(self, operands: Sequence[Any]) -> list[Scaled[Any]]:
+        return []
+
+
+@rewrite
+def keep_sub_bytes(b: Rewriter, op: ops.Dequantize, node: Node) -> Value | None:
+    codes, scale, zero = node.inputs
+    bits = packed_bits(codes)
+    if bits == 8 or scale.dtype not in _REALS or not all(map(is_stored, node.inputs)):
+        return None
+    dtype = next(dtype for dtype, form in SUB_BYTES.items() if form == (bits, codes.dtype))
+    zeros = np.broadcast_to(computed(zero), scale.tensor.sizes or zero.tensor.sizes)
+    if zeros.shape != scale.shape or (zeros.astype(dtype).astype(zeros.dtype) != zeros).any():
+        return None
+    narrow = [b.constant(array.astype(dtype)) for array in (computed(codes), zeros)]
+    return b.apply(_DequantizeSubBytes(op.axis, op.block), narrow[0], scale, narrow[1])
+
+
+@rewrite
+def unpack_by_shifting(b: Rewriter, op: ops.Unpack, node: Node) -> Value | None:
+    return expansion(b, op, node.inputs)[0]
+
+
+REWRITES = (unpack_by_shifting, between_quantizers, fit_quantizer, fit_integer_product, find_integer_product)
 
 
 @exports

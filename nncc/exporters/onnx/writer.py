@@ -10,9 +10,10 @@ from onnx import helper, numpy_helper
 from nncc.frontends.onnx.tensors import ELEMENT_CODES
 from nncc.ir.graph import Node, Origin, Value
 from nncc.ir.names import Names
-from nncc.ir.types import INT64, Array, DType
+from nncc.ir.types import INT64, SUB_BYTES, Array, DType
 
-_BASE_OPSET = 19
+BASE_OPSET = 19
+_OPSETS_BY_BITS = {4: 21, 2: 25}
 
 Operand: TypeAlias = Value | str | Array | None
 """A value of the graph, the name of a step's result, a new constant, or an optional input that is left out."""
@@ -32,7 +33,8 @@ class Writer:
         self.layer = Origin("node", "")
         self._results: Sequence[Value] = ()
         # These are used on the root alone.
-        self.opset = _BASE_OPSET
+        self.opset = BASE_OPSET
+        self.is_opset_fixed = False
         self.problems: list[tuple[Origin, str]] = []
         self._value_names = Names()
         self._node_names = Names()
@@ -41,9 +43,14 @@ class Writer:
         """The steps that follow are for this node."""
         self.layer = node.place
         self._results = node.outputs
+        for bits, _ in filter(None, (SUB_BYTES.get(value.dtype) for value in node.inputs + node.outputs)):
+            self.require_opset(_OPSETS_BY_BITS[bits])
 
     def require_opset(self, version: int) -> None:
-        self.root.opset = max(self.root.opset, version)
+        if self.root.is_opset_fixed and version > self.root.opset:
+            self.refuse(f"it needs opset {version}; ask for that, or for none")
+        elif version > self.root.opset:
+            self.root.opset = version
 
     def fresh(self, stem: str = "") -> str:
         return self.root._value_names.fresh(legal(stem or f"{self.layer.name}.step"))

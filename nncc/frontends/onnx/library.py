@@ -41,7 +41,8 @@ def origin_of(node: NodeProto) -> Origin:
 
 
 def importer_of(node: NodeProto, opsets: Opsets) -> Importer | None:
-    return importer_for(domain_of(node), text(node.op_type), _opset_of(node, opsets))
+    importer = importer_for(domain_of(node), text(node.op_type), _opset_of(node, opsets))
+    return None if importer and importer.most_outputs and any(node.output[importer.most_outputs :]) else importer
 
 
 def _opset_of(node: NodeProto, opsets: Opsets) -> int:

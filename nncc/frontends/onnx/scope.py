@@ -46,15 +46,11 @@ class Scope:
 
     def run_graph(self, graph: GraphProto) -> list[Value]:
         tensors = self.library.tensors
-        arrays = []
         for position, tensor in enumerate(graph.initializer):
             # Only the outermost graph's weights are held back.
-            array = tensors.array(tensor, None if self.depth else position)
-            arrays.append((tensor.name, array))
+            self._define(text(tensor.name), tensors.value(self.builder, tensor, None if self.depth else position))
         for sparse in graph.sparse_initializer:
-            arrays.append((sparse.values.name, tensors.dense(sparse)))
-        for name, array in arrays:
-            self._define(text(name), self.builder.constant(array))
+            self._define(text(sparse.values.name), self.builder.constant(tensors.dense(sparse)))
         return self._run(graph.node, [value.name for value in graph.output])
 
     def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Value]:

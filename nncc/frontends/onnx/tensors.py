@@ -11,8 +11,12 @@ from onnx import SparseTensorProto, TensorProto, TypeProto
 from nncc.errors import ModelError, UnsupportedError, quoted
 from nncc.files import read_range
 from nncc.frontends.inputs import free_size
-from nncc.ir.dims import Dim, describe, named
-from nncc.ir.types import DTYPES, Array, DType, OptionalType, SequenceType, TensorType, Type
+from nncc.interpreter import evaluate
+from nncc.ir.builder import Builder
+from nncc.ir.dims import Dim, ceil_div, describe, named
+from nncc.ir.graph import Value
+from nncc.ir.ops import Unpack
+from nncc.ir.types import DTYPES, SUB_BYTES, UINT8, Array, DType, OptionalType, SequenceType, TensorType, Type, is_half
 from nncc.watching import watch
 
 ELEMENT_TYPES: dict[int, DType] = {
@@ -29,6 +33,10 @@ ELEMENT_TYPES: dict[int, DType] = {
     TensorProto.UINT32: DTYPES["u32"],
     TensorProto.UINT64: DTYPES["u64"],
     TensorProto.BFLOAT16: DTYPES["bf16"],
+    TensorProto.UINT4: DTYPES["u4"],
+    TensorProto.INT4: DTYPES["i4"],
+    TensorProto.UINT2: DTYPES["u2"],
+    TensorProto.INT2: DTYPES["i2"],
 }
 ELEMENT_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 
@@ -92,20 +100,36 @@ class Tensors:
         # Download caches link a model and its data into one store, so the model's real folder counts as well.
         self._roots = [model.parent.resolve(), model.resolve().parent] if model else []
 
-    def array(self, tensor: TensorProto, position: int | None = None) -> Array:
+    def value(self, b: Builder, tensor: TensorProto, position: int | None) -> Value:
+        """An initializer. Weights of under 8 bits stay packed, if each row is whole bytes."""
+        type, stored = self._stored(tensor, position)
+        if type.dtype in SUB_BYTES and not type.is_small:
+            bits, byte = SUB_BYTES[type.dtype]
+            *leading, last = type.sizes
+            if last * bits % 8 == 0:
+                packed = b.constant(stored.reshape(*leading, -1))
+                return b.cast(b.apply(Unpack(bits, byte), packed), type.dtype)
+        return b.constant(_elements(type, stored))
+
+    def array(self, tensor: TensorProto) -> Array:
+        return _elements(*self._stored(tensor, None))
+
+    def _stored(self, tensor: TensorProto, position: int | None) -> tuple[TensorType, Array]:
+        """Its type, and its bytes."""
         label = f"tensor {quoted(text(tensor.name))}"
         shape = tuple(tensor.dims)
         type = _checked(TensorType(dtype_of(tensor.data_type), shape), label)
+        nbytes = ceil_div(type.nbytes * SUB_BYTES[type.dtype][0], 8) if type.dtype in SUB_BYTES else type.nbytes
         raw: bytes | memoryview
         if tensor.data_location == TensorProto.EXTERNAL:
-            raw = self._external(tensor, label, type.nbytes)
+            raw = self._external(tensor, label, nbytes)
         elif position in self._held_back:
             raw = self._held_back[position]
         else:
             raw = tensor.raw_data or _listed(tensor, type.dtype).tobytes()
-        if len(raw) != type.nbytes:
-            raise ModelError(f"{label} of shape {describe(shape)} needs {type.nbytes} bytes, but holds {len(raw)}")
-        return np.frombuffer(raw, type.dtype).reshape(shape)
+        if len(raw) != nbytes:
+            raise ModelError(f"{label} of shape {describe(shape)} needs {nbytes} bytes, but holds {len(raw)}")
+        return type, np.frombuffer(raw, UINT8)
 
     def dense(self, sparse: SparseTensorProto) -> Array:
         values = self.array(sparse.values)
@@ -138,6 +162,13 @@ class Tensors:
         return read_range(path, int(offset), length)
 
 
+def _elements(type: TensorType, stored: Array) -> Array:
+    if type.dtype not in SUB_BYTES:
+        return stored.view(type.dtype).reshape(type.sizes)
+    (unpacked,) = evaluate(Unpack(*SUB_BYTES[type.dtype]), [stored])
+    return np.asarray(unpacked[: type.nbytes], type.dtype).reshape(type.sizes)
+
+
 def _checked(type: TensorType, label: str) -> TensorType:
     if min(type.sizes, default=0) < 0:
         raise ModelError(f"{label} has a negative size: {describe(type.shape)}")
@@ -147,5 +178,7 @@ def _checked(type: TensorType, label: str) -> TensorType:
 
 def _listed(tensor: TensorProto, dtype: DType) -> Array:
     numbers = np.array(getattr(tensor, _LISTS.get(tensor.data_type, "int32_data")))
-    is_bit_pattern = tensor.data_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16)
-    return numbers.astype(np.uint16 if is_bit_pattern else dtype)
+    # These are listed as their bits.
+    if is_half(dtype) or dtype in SUB_BYTES:
+        return numbers.astype(f"u{dtype.itemsize}")
+    return numbers.astype(dtype)

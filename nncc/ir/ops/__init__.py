@@ -13,7 +13,7 @@ from nncc.ir.ops.containers import (
     SequenceSplit,
 )
 from nncc.ir.ops.control import Control, Fail, If, Loop
-from nncc.ir.ops.elementwise import Binary, Cast, Compare, Elementwise, Select, Unary
+from nncc.ir.ops.elementwise import Binary, Cast, Compare, Declare, Elementwise, Select, Unary
 from nncc.ir.ops.indexing import Gather, GatherElements, GatherNd, NonZero, Range, ScatterElements, ScatterNd, Update
 from nncc.ir.ops.movement import END, Broadcast, Concat, Pad, PadMode, Slice, Tile, Transpose
 from nncc.ir.ops.numerical import BitCast, Determinant, Fourier, Random
@@ -26,9 +26,12 @@ from nncc.ir.ops.quantized import (
     Quantized,
     Quantizing,
     Requantize,
+    RoundBlocks,
     Scaled,
     StepRounding,
+    Unpack,
 )
+from nncc.ir.ops.recurrent import Activation, Cell, Direction, Recurrent
 from nncc.ir.ops.reductions import BatchNorm, Lrn, MatMul, Reduce, Reduction, Softmax
 from nncc.ir.ops.sampling import (
     Aspect,
@@ -42,18 +45,23 @@ from nncc.ir.ops.sampling import (
     RoiPool,
 )
 from nncc.ir.ops.shaping import Flatten, Identity, Placeholder, Reshape, Reshaping, Shape, Squeeze, Unsqueeze
+from nncc.ir.ops.transformer import Append, Attention, Gelu, LayerNorm, Rotary
 from nncc.ir.ops.windowed import Conv, ConvTranspose, Pool, PoolArgMax, Pooling, Windowed
 
 __all__ = [
     "END",
+    "Activation",
+    "Append",
     "ArgMax",
     "Aspect",
+    "Attention",
     "BatchNorm",
     "Binary",
     "BitCast",
     "Border",
     "Broadcast",
     "Cast",
+    "Cell",
     "Compare",
     "Concat",
     "Control",
@@ -61,8 +69,10 @@ __all__ = [
     "ConvTranspose",
     "Coordinates",
     "Cumulative",
+    "Declare",
     "Dequantize",
     "Determinant",
+    "Direction",
     "DynamicQuantize",
     "Elementwise",
     "Empty",
@@ -72,11 +82,13 @@ __all__ = [
     "Gather",
     "GatherElements",
     "GatherNd",
+    "Gelu",
     "GridSample",
     "Identity",
     "If",
     "IntegerProduct",
     "Interpolation",
+    "LayerNorm",
     "Loop",
     "Lrn",
     "MatMul",
@@ -97,6 +109,7 @@ __all__ = [
     "Quantizing",
     "Random",
     "Range",
+    "Recurrent",
     "Reduce",
     "Reduction",
     "Requantize",
@@ -105,6 +118,8 @@ __all__ = [
     "Resize",
     "RoiAlign",
     "RoiPool",
+    "Rotary",
+    "RoundBlocks",
     "Scaled",
     "ScatterElements",
     "ScatterNd",
@@ -125,6 +140,7 @@ __all__ = [
     "Transpose",
     "Unary",
     "Unique",
+    "Unpack",
     "Unsqueeze",
     "Update",
     "Windowed",

@@ -3,9 +3,10 @@
 import enum
 from dataclasses import dataclass
 
+from nncc.errors import ShapeError
 from nncc.ir.broadcasting import broadcast_shapes
 from nncc.ir.op import Op
-from nncc.ir.types import BOOL, DType, TensorType, common_dtype
+from nncc.ir.types import BOOL, FLOAT32, DType, TensorType, common_dtype, is_half
 
 
 class Elementwise(Op, family=True):
@@ -105,4 +106,17 @@ class Cast(Elementwise):
     to: DType
 
     def infer(self, x: TensorType) -> TensorType:
+        return TensorType(self.to, x.shape)
+
+
+@dataclass(frozen=True)
+class Declare(Elementwise):
+    """Gives floats the 16-bit type that the source declares for them. Unlike a `Cast`, it need not round."""
+
+    to: DType
+    format_version = 2
+
+    def infer(self, x: TensorType) -> TensorType:
+        if x.dtype != FLOAT32 or not is_half(self.to):
+            raise ShapeError(f"{x.dtype} cannot be declared to be {self.to}")
         return TensorType(self.to, x.shape)

@@ -14,7 +14,7 @@ from nncc.ir.ops.elementwise import Binary, Elementwise
 from nncc.ir.ops.reductions import MatMul
 from nncc.ir.ops.shaping import Identity
 from nncc.ir.ops.windowed import Conv, ConvTranspose, Pool, Pooling
-from nncc.ir.types import FLOAT32, INT32, UINT8, TensorType, common_dtype, is_byte, normalize_axis, replace_axis
+from nncc.ir.types import FLOAT32, INT32, UINT8, DType, TensorType, common_dtype, is_byte, normalize_axis, replace_axis
 
 Operand = TypeVar("Operand")
 
@@ -187,6 +187,41 @@ class IntegerProduct(Quantizing):
     def filled(self, x: TensorType, x_zero: TensorType, weights: TensorType, *others: TensorType) -> Self:
         op, _ = _on_reals(self.op, [x, weights])
         return replace(self, op=op)
+
+
+@dataclass(frozen=True)
+class Unpack(Op):
+    """Each byte along the last axis becomes `8 // bits` of the type `to`, its lowest bits first."""
+
+    bits: int
+    to: DType = UINT8
+    folds = False  # weights stay as narrow as they were stored
+    format_version = 2
+
+    def __post_init__(self) -> None:
+        if self.bits not in (2, 4) or not is_byte(self.to):
+            raise ShapeError(f"bytes can be unpacked to 2 or 4 bits of int8 or uint8, not {self.bits} of {self.to}")
+
+    def infer(self, x: TensorType) -> TensorType:
+        common_dtype(x, TensorType(UINT8, ()))
+        if x.shape is None:
+            return TensorType(self.to, None)
+        normalize_axis(-1, len(x.shape))
+        return TensorType(self.to, replace_axis(x.shape, -1, x.shape[-1] * (8 // self.bits)))
+
+
+@dataclass(frozen=True)
+class RoundBlocks(Op):
+    """Rounds floats to steps of 1/127 of the largest size in their block of the last axis, so that bytes hold them."""
+
+    block: int
+    format_version = 2
+
+    def infer(self, x: TensorType) -> TensorType:
+        x.require("f")
+        if self.block < 1 or x.shape == ():
+            raise ShapeError(f"{x} has no blocks of {self.block}")
+        return x.with_shape(x.shape)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class Dot:
     emit: Emit | None = field(default=None, compare=False, repr=False)
     instructions: int = 1
     spare_registers: int = 0
+    widening: int = 0
+    """The instructions that a vector of weights takes before it can be multiplied."""
     largest_weight: int | None = None
     """Above this, the instruction would saturate."""
     is_plain: bool = False
@@ -141,6 +143,12 @@ def dot_for(target: Target, left: DType, weights: Array | None) -> Dot:
 def wide_dot(target: Target) -> Dot:
     """For int16 on both sides."""
     return next(dot for dot in _usable(target) if dot.left == "i16")
+
+
+def block_dot(target: Target, bits: int) -> Dot | None:
+    """For unsigned weights of so many bits on the left side, and any signed bytes on the right."""
+    takes_any = (dot for dot in _usable(target) if dot.count == 4)
+    return next((dot for dot in takes_any if bits < 8 or (dot.left == "u8" and dot.largest_weight is None)), None)
 
 
 def byte_type(target: Target) -> DType:

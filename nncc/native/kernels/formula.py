@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from nncc.native.codegen import quantized, transcendental
+from nncc.native.codegen import halves, quantized, transcendental
 from nncc.native.codegen.values import TRUTH, CodeValue, Element
 
 ELEMENTS = {
     "bool": TRUTH,
     "f32": Element("float"),
     "f64": Element("double"),
-    # These two can only be moved.
+    # These two are only bits, until an operation widens them.
     "f16": Element("i16"),
     "bf16": Element("i16"),
+    # And these are only copied.
+    **dict.fromkeys(("i2", "i4", "u2", "u4"), Element("i8")),
     **{f"i{bits}": Element(f"i{bits}") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": Element(f"i{bits}", is_unsigned=True) for bits in (8, 16, 32, 64)},
 }
@@ -157,6 +159,11 @@ OPERATIONS: dict[str, Callable[..., CodeValue]] = {
     "less": lambda a, b: a < b,
     "less_equal": lambda a, b: a <= b,
     "select": CodeValue.select,
+    "from_f16": halves.from_f16,
+    "from_bf16": halves.from_bf16,
+    "to_f16": halves.to_f16,
+    "to_bf16": halves.to_bf16,
+    "to_bf16_roughly": halves.to_bf16_roughly,
     "exact": lambda x: x.convert("fptosi", "i32"),
     "held": quantized.held,
     "nearest": quantized.nearest,

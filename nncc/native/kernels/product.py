@@ -41,10 +41,10 @@ class ProductArguments(NamedTuple, Generic[Word, Words, Place, Places]):
     prefetch_step: Word
 
 
-_Arguments = ProductArguments[CodeValue, Pointer, Pointer, Addresses]
+Arguments = ProductArguments[CodeValue, Pointer, Pointer, Addresses]
 
 
-class _Panel(NamedTuple):
+class Panel(NamedTuple):
     """The columns of the right matrix that one tile is wide."""
 
     starts: list[Pointer]
@@ -89,7 +89,7 @@ class Product(Kernel):
         return ceil_div(bytes_read, _PREFETCHING_TILES * CACHE_LINE)
 
     def emit(self, f: Function, item: CodeValue) -> None:
-        a: _Arguments = read_arguments(f, _Arguments)
+        a: Arguments = read_arguments(f, Arguments)
         a = a._replace(left=a.left.to(ELEMENTS[self.dot.left].name), right=a.right.to(ELEMENTS[self.dot.word].name))
         operands = Operands(f, self.formula, a.addresses, a.details)
         rest, panel_block = divmod(item, a.panel_blocks)
@@ -140,7 +140,7 @@ class Product(Kernel):
                 tables[operand][index] = tables[operand][count - 1]
         return tables, offsets[-1]
 
-    def _panel(self, a: _Arguments, right_offset: CodeValue, number: CodeValue, lanes: Lanes) -> _Panel:
+    def _panel(self, a: Arguments, right_offset: CodeValue, number: CodeValue, lanes: Lanes) -> Panel:
         width = self.vectors * lanes.f.lanes
         within = range(0, width, lanes.f.lanes)
         columns = [vector_start(number * width + column, a.columns) for column in within]
@@ -155,14 +155,14 @@ class Product(Kernel):
             # Like a vector, a panel that does not exist repeats the last one.
             starts = [start + (number * self.panels + k).at_most(last) * a.right_stride for k in range(self.panels)]
             columns = [column.at_most(self._in_last_panel(a, lanes, last, k)) for k, column in enumerate(columns)]
-        return _Panel(starts, columns, lanes, prefetched=Variable(a.right_stride * self.dot.word_bytes))
+        return Panel(starts, columns, lanes, prefetched=Variable(a.right_stride * self.dot.word_bytes))
 
-    def _in_last_panel(self, a: _Arguments, lanes: Lanes, last: CodeValue, vector: int) -> CodeValue:
+    def _in_last_panel(self, a: Arguments, lanes: Lanes, last: CodeValue, vector: int) -> CodeValue:
         """Where the vector starts that has this one's place in the last panel."""
         per_panel = self.vectors // self.panels
         return vector_start((last * per_panel + vector % per_panel) * lanes.f.lanes, a.columns)
 
-    def _prefetch_results(self, operands: Operands, tables: list[Pointer], panel: _Panel) -> None:
+    def _prefetch_results(self, operands: Operands, tables: list[Pointer], panel: Panel) -> None:
         """The tile's destination and residual arrive while its sums are made. Bytes are too few to gain by it."""
         width = self.vectors * operands.f.lanes
         for operand, access in enumerate(self.formula.accesses):
@@ -173,7 +173,7 @@ class Product(Kernel):
                 for offset in range(0, width, CACHE_LINE // DTYPES[access.dtype].itemsize):
                     (start + offset).prefetch(level=1)
 
-    def _sums(self, f: Function, a: _Arguments, lefts: list[Pointer], panel: _Panel) -> list[list[CodeValue]]:
+    def _sums(self, f: Function, a: Arguments, lefts: list[Pointer], panel: Panel) -> list[list[CodeValue]]:
         """The tile: for each row, its vectors."""
         dot = self.dot
         zeros = f.filled(ELEMENTS[dot.total], 0)
@@ -195,7 +195,7 @@ class Product(Kernel):
                 self._advance(a, panel, position)
         return [[total.value for total in row] for row in sums]
 
-    def _weights(self, a: _Arguments, panel: _Panel, starts: list[Pointer], step: int) -> list[CodeValue]:
+    def _weights(self, a: Arguments, panel: Panel, starts: list[Pointer], step: int) -> list[CodeValue]:
         """The row that lies `step` rows after the starts."""
         if not self.is_packed:
             return [panel.lanes.load(starts[0] + a.right_stride * step + column) for column in panel.columns]
@@ -204,7 +204,7 @@ class Product(Kernel):
         vectors = range(step * per_panel, (step + 1) * per_panel)
         return [(start + vector * f.lanes).load(f.vector_of(start.element)) for start in starts for vector in vectors]
 
-    def _advance(self, a: _Arguments, panel: _Panel, position: Variable) -> None:
+    def _advance(self, a: Arguments, panel: Panel, position: Variable) -> None:
         """Ends a round of the inner loop."""
         if not self.is_packed:
             position.value += self.unroll * a.right_stride
@@ -218,7 +218,7 @@ class Product(Kernel):
             (panel.starts[0].to("i8") + panel.prefetched.value).prefetch(level=2)
             panel.prefetched.value += a.prefetch_step
 
-    def _finish(self, operands: Operands, tables: list[Pointer], sums: list[list[CodeValue]], panel: _Panel) -> None:
+    def _finish(self, operands: Operands, tables: list[Pointer], sums: list[list[CodeValue]], panel: Panel) -> None:
         def finish_row(index: Index, totals: list[CodeValue]) -> None:
             row = self._row(operands, tables, index)
             if self.has_whole_panels:

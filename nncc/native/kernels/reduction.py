@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
+from nncc.native.codegen.across import folded
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.kernel import Addresses, Kernel, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
@@ -98,17 +99,12 @@ class ReductionKernel(Kernel):
                 lanes = Lanes(f, (a.columns - column).at_most(f.lanes))
                 live = lanes.mask().select(row.evaluate(column, lanes), neutral(self.operation, self._element))
                 totals[0].value = self._combine(totals[0].value, live)
-        return self._all_lanes(f, totals)
+        return self._all_lanes(totals)
 
-    def _all_lanes(self, f: Function, totals: list[Variable]) -> CodeValue:
+    def _all_lanes(self, totals: list[Variable]) -> CodeValue:
         """Combines the chains, and then the lanes, pair by pair."""
         first, second, third, fourth = (total.value for total in totals)
-        vector = self._combine(self._combine(first, second), self._combine(third, fourth))
-        distance = f.lanes
-        while distance := distance // 2:
-            partners = [lane ^ distance for lane in range(f.lanes)]
-            vector = self._combine(vector, f.shuffle(vector, partners))
-        return vector
+        return folded(self._combine(self._combine(first, second), self._combine(third, fourth)), self._combine)
 
     def _chunked(
         self, f: Function, stop: CodeValue, step: int, totals: list[Variable]

@@ -8,11 +8,11 @@ from nncc.ir import ops
 from nncc.ir.dims import Shape
 from nncc.ir.graph import Node, Origin, Value
 from nncc.ir.types import FLOAT32
-from nncc.native.tracing.primitives import TERMS, Counting, Resample, Slide, Winograd
+from nncc.native.tracing.primitives import TERMS, Counting, NarrowMatMul, Normalized, Resample, Slide, Winograd
 
 Readers = Mapping[Value, Sequence[Node]]
 
-_TAKE_A_TAIL = (ops.Conv, ops.ConvTranspose, Winograd, Slide, ops.MatMul)
+_TAKE_A_TAIL = (ops.Conv, ops.ConvTranspose, Winograd, Slide, ops.MatMul, NarrowMatMul, Normalized)
 _START_A_FORMULA = (ops.Gather, ops.GatherElements, ops.GatherNd, Resample, Counting)
 _MOST_FUSED_NODES = 40
 """A kernel holds several copies of its formula, so a formula without a bound would keep LLVM busy without one."""
@@ -27,6 +27,8 @@ class Group:
     """Of all the elementwise nodes."""
     layer: Node | None = None
     elementwise: list[Node] = field(default_factory=list)
+    residual: Node | None = None
+    """The sum that a norm alone reads, and so makes itself."""
 
     @property
     def output(self) -> Value:
@@ -42,8 +44,12 @@ def fuse(nodes: Sequence[Node], readers: Readers, kept: Collection[Value]) -> li
     groups = []
     # A node that has an entry here lets the nodes that it reads join its group.
     open_groups: dict[Node, Group] = {}
+    norms: dict[Node, Group] = {}
     for node in reversed(nodes):
         value = node.output
+        if _is_residual(node) and value not in kept and len(readers[value]) == 1 and readers[value][0] in norms:
+            norms[readers[value][0]].residual = node
+            continue
         reading = {open_groups.get(reader) for reader in readers[value]}
         group = reading.pop() if len(reading) == 1 else None
         if group is None or value in kept or not _accepts(group, node):
@@ -57,7 +63,13 @@ def fuse(nodes: Sequence[Node], readers: Readers, kept: Collection[Value]) -> li
             group.layer = node
             if isinstance(node.op, ops.Reduce):
                 open_groups[node] = group
+            elif isinstance(node.op, Normalized):
+                norms[node] = group
     return groups[::-1]
+
+
+def _is_residual(node: Node) -> bool:
+    return node.op is ops.Binary.ADD and all(value.shape == node.output.shape for value in node.inputs)
 
 
 def _accepts(group: Group, node: Node) -> bool:

@@ -15,15 +15,27 @@ from nncc.native.lowering.layers import (
     lookups,
     maps,
     movement,
+    narrow,
     products,
     reductions,
+    transformer,
     windows,
     winograd,
 )
 from nncc.native.lowering.placement import Placement
 from nncc.native.lowering.schedule import Schedule
 from nncc.native.numbers import Number, product, typical
-from nncc.native.tracing.primitives import Counting, Resample, Slide, Winograd
+from nncc.native.tracing.primitives import (
+    Appended,
+    Attended,
+    Counting,
+    NarrowMatMul,
+    Normalized,
+    Resample,
+    RoundedToBytes,
+    Slide,
+    Winograd,
+)
 from nncc.native.views import Region, View
 
 _REDUCTIONS = {"sum": "add", "mean": "add", "product": "mul", "max": "max", "min": "min"}
@@ -75,8 +87,10 @@ class GroupLowering:
         match op := layer.op:
             case ops.Conv() | ops.ConvTranspose() | Winograd() | Slide():
                 return self._windowed(group, layer)
-            case ops.MatMul():
-                return self._matmul(group, layer)
+            case ops.MatMul() | NarrowMatMul() | Normalized():
+                return self._by_rows(group, layer)
+            case Attended() | Appended() | RoundedToBytes():
+                return self._without_tail(layer)
             case ops.Reduce():
                 return self._reduce(group, op, layer)
             case ops.Gather() | ops.GatherElements() | ops.GatherNd():
@@ -126,11 +140,30 @@ class GroupLowering:
         """Those before each spatial axis."""
         return [self._schedule.variables.number(before) for before, _ in op.window.pads or ()]
 
-    def _matmul(self, group: Group, layer: Node) -> View:
+    def _by_rows(self, group: Group, layer: Node) -> View:
         destination = self._placement.reserve(group.output, range(len(group.shape or ())))
         result = self._with_tail(Expression.of_result(destination), group)
-        left, right = map(self._view, layer.inputs)
-        products.matmul(self._schedule, left, right, result)
+        operands = list(map(self._view, (group.residual or layer).inputs))
+        match op := layer.op:
+            case NarrowMatMul():
+                narrow.matmul(self._schedule, operands[0], op.matrix, result)
+            case Normalized():
+                transformer.normalize(self._schedule, op, operands, result)
+            case _:
+                products.matmul(self._schedule, operands[0], operands[1], result)
+        return destination
+
+    def _without_tail(self, layer: Node) -> View:
+        destination = self._placement.reserve(layer.output, range(len(layer.output.shape or ())))
+        operands = list(map(self._view, layer.inputs))
+        match op := layer.op:
+            case Attended():
+                transformer.attend(self._schedule, op.op, operands, destination, has_bias=layer.inputs[3].number != 0)
+            case Appended():
+                past, new, *starts = operands
+                transformer.append(self._schedule, op.axis, past, new, next(iter(starts), None), destination)
+            case RoundedToBytes():
+                narrow.round_to_bytes(self._schedule, op.block, operands[0], destination)
         return destination
 
     def _reduce(self, group: Group, op: ops.Reduce, layer: Node) -> View:

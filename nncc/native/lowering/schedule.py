@@ -47,13 +47,14 @@ class Schedule:
         """A step in which each of the call's parts is a work item."""
         self.add_calls(label, call.parts, [call], cycles, flops)
 
-    def add_in_runs(self, label: str, call: Call, cycles: Number) -> None:
+    def add_in_runs(self, label: str, call: Call, cycles: Number, flops: Number = 0) -> None:
         """Joins small parts into runs, so that threads are handed only work that is worth it."""
         if self.wanted_items(cycles) == 1:
-            self.add_calls(label, less(0, call.parts), [call.whole()], cycles)
+            self.add_calls(label, less(0, call.parts), [call.whole()], cycles, flops)
             return
         length = most(call.parts // self.wanted_items(cycles), 1)
-        self.add_calls(label, ceil_div(call.parts, length), [call._replace(length=length, stride=length)], cycles)
+        run = call._replace(length=length, stride=length)
+        self.add_calls(label, ceil_div(call.parts, length), [run], cycles, flops)
 
     def add_calls(
         self,

@@ -3,11 +3,11 @@
 `text` prints one, and `verifier` checks one at given numbers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from nncc.execution.image import Purpose
+from nncc.execution.image import Carry, Growth, Purpose
 from nncc.ir.graph import Graph, Value
 from nncc.ir.types import Array
 from nncc.native.codegen.kernel import Kernel
@@ -130,6 +130,17 @@ class Host:
 Step: TypeAlias = Run | Sizes | Jump | Host
 
 
+@dataclass(slots=True)
+class Cache:
+    """An input and an output of a stream, whose arrays have room along an axis."""
+
+    growth: Growth
+    capacity: Variable
+    """The input's."""
+    length: Number = 0
+    """How much of the output is in use."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """The first step is a `Sizes`. The caller's arrays are numbered as its inputs and then its outputs are."""
@@ -144,6 +155,8 @@ class Plan:
     bases: int
     threads: int
     lanes: int
+    carried: tuple[Carry, ...] = ()
+    caches: Sequence[Cache] = ()
 
     def constants(self) -> list[Array]:
         buffers = (buffer for step in self.steps for buffer in step.buffers())

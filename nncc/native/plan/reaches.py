@@ -5,10 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nncc.ir.types import DTYPES
+from nncc.ir.types import DTYPES, INT64
 from nncc.native.codegen.quantized import TABLE_BYTES
+from nncc.native.kernels.append import STARTS, AppendKernel
+from nncc.native.kernels.attention import ROLES, AttentionKernel
 from nncc.native.kernels.elementwise import Elementwise
 from nncc.native.kernels.formula import Entry, Formula, Lookup
+from nncc.native.kernels.narrow import BLOCK_TRAILER, NarrowProduct, Rounding
+from nncc.native.kernels.norm import Norm
 from nncc.native.kernels.operands import DETAIL_WORDS
 from nncc.native.kernels.product import Product
 from nncc.native.kernels.reduction import ReductionKernel
@@ -83,18 +87,66 @@ def _product(kernel: Product, a: Any, lanes: int) -> Reaches:
     space = _space(a.space)
     width = kernel.vectors * lanes
     dot = kernel.dot
-    depth = a.tap_count * ceil_div(a.depth, dot.count)
+    coding = kernel.coding if isinstance(kernel, NarrowProduct) else None
+    depth = a.tap_count * (ceil_div(a.depth, dot.count) + (coding.header_words if coding else 0))
+    run = a.depth + (BLOCK_TRAILER if coding and coding.byte_dot else 0)
     matrix = [(depth, a.right_stride), (a.columns, 1)]
     if kernel.is_packed:
         panel_width = width // kernel.panels
         matrix = [(ceil_div(a.columns, panel_width), a.right_stride), (depth * panel_width, 1)]
     others = {
-        "left": Reach(a.left, [*_walk(space, -2), (a.depth, 1)], DTYPES[dot.left].itemsize, a.taps),
+        "left": Reach(a.left, [*_walk(space, -2), (run, 1)], DTYPES[dot.left].itemsize, a.taps),
         "right": Reach(a.right, [*_walk(space, -1), *matrix], dot.word_bytes),
     }
     parts = cells_of(space) // most(a.rows, 1) * a.row_blocks * a.panel_blocks
     blockings = (a.rows, a.block_rows, a.row_blocks), (a.columns, a.block_panels * width, a.panel_blocks)
     return Reaches(_operands(kernel.formula, a, space, a.columns), others, parts, blockings)
+
+
+@reaches.register
+def _rounding(kernel: Rounding, a: Any, lanes: int) -> Reaches:
+    rows = _space(a.space)
+    destination = Reach(a.destination, [*_walk(rows, 0), (a.blocks * (kernel.block + BLOCK_TRAILER), 1)], 1)
+    source = Reach(a.source, [*_walk(rows, 1), (a.blocks * kernel.block, 1)])
+    return Reaches([destination], {"source": source}, cells_of(rows))
+
+
+@reaches.register
+def _norm(kernel: Norm, a: Any, lanes: int) -> Reaches:
+    rows = _space(a.space)
+    named = enumerate(zip(("source", "residual"), a.sources, strict=False), len(a.addresses))
+    sources = {role: Reach(start, [*_walk(rows, number), (kernel.columns, 1)]) for number, (role, start) in named}
+    return Reaches(_operands(kernel.formula, a, rows, kernel.columns), sources, ceil_div(a.rows, a.block_rows))
+
+
+@reaches.register
+def _append(kernel: AppendKernel, a: Any, lanes: int) -> Reaches:
+    space = _space(a.space)
+    cache, past, new = (
+        Reach(a.addresses[role], [*_walk(space, role), cells, (a.cell_size, 1)], kernel.itemsize)
+        for role, cells in enumerate(zip(a.lengths, a.cell_strides, strict=True))
+    )
+    starts = {"starts": Reach(a.addresses[STARTS], _walk(space, STARTS), INT64.itemsize)} if kernel.has_starts else {}
+    return Reaches([cache], {"past": past, "new": new, **starts}, cells_of(space))
+
+
+@reaches.register
+def _attention(kernel: AttentionKernel, a: Any, lanes: int) -> Reaches:
+    space = _space(a.space)
+    stored = DTYPES[kernel.stored].itemsize
+    matrices = [
+        (a.queries, kernel.width, FLOAT_BYTES),
+        (a.queries, kernel.depth, FLOAT_BYTES),
+        (a.keys, kernel.depth, stored),
+        (a.keys, kernel.width, stored),
+        (a.queries, a.keys, FLOAT_BYTES),
+        *[(a.queries, 1, INT64.itemsize)] * 2,
+    ]
+    result, *read = (
+        Reach(a.addresses[n], [*_walk(space, n), (rows, a.row_strides[n]), (columns, a.column_strides[n])], itemsize)
+        for n, (rows, columns, itemsize) in enumerate(matrices)
+    )
+    return Reaches([result], dict(zip(ROLES[1:], read, strict=True)), cells_of(space) * a.query_blocks)
 
 
 @reaches.register

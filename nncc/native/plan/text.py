@@ -7,8 +7,12 @@ from collections.abc import Iterator
 from nncc.execution.table import FIRST_ARGUMENT_BASE, SCRATCH_BASE
 from nncc.ir.spelling import spelt_name, spelt_string
 from nncc.native.codegen.kernel import Kernel
+from nncc.native.kernels.append import AppendKernel
+from nncc.native.kernels.attention import RowAttention, TileAttention
 from nncc.native.kernels.dots import FLOATS
 from nncc.native.kernels.formula import Formula
+from nncc.native.kernels.narrow import Rounding
+from nncc.native.kernels.norm import Norm
 from nncc.native.kernels.product import Product
 from nncc.native.kernels.reduction import ReductionKernel
 from nncc.native.kernels.running_total import RunningTotal
@@ -20,6 +24,17 @@ from nncc.native.plan.formula_text import formula_text
 from nncc.native.plan.number_text import Speller
 from nncc.native.plan.reaches import Reach, reaches
 from nncc.native.views import Address, Buffer, Region, View
+
+_PLAIN_NAMES: dict[type[Kernel], str] = {
+    AppendKernel: "append",
+    Norm: "norm",
+    Rounding: "round_to_bytes",
+    RowAttention: "attend_by_rows",
+    Scatter: "scatter",
+    TileAttention: "attend",
+    WinogradInput: "transform_input",
+    WinogradOutput: "transform_output",
+}
 
 
 def format_plan(plan: Plan) -> str:
@@ -137,10 +152,4 @@ def _kernel(kernel: Kernel) -> str:
             return f"reduce<{operation}>"
         case RunningTotal(product=product):
             return f"running<{'mul' if product else 'add'}>"
-        case Scatter():
-            return "scatter"
-        case WinogradInput():
-            return "transform_input"
-        case WinogradOutput():
-            return "transform_output"
-    return "map"
+    return _PLAIN_NAMES.get(type(kernel), "map")

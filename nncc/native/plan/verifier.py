@@ -27,6 +27,7 @@ def verify(plan: Plan, operands: Sequence[Any] = (), revealed: Callable[[], int]
     """
     values: dict[Atom, int] = {size: operands[number].shape[axis] for size, (number, axis) in plan.axes.items()}
     values |= {element: int(operands[number].flat[place]) for element, (number, place) in plan.elements.items()}
+    values |= {cache.capacity: operands[cache.growth.input].shape[cache.growth.axis] for cache in plan.caches}
     return _Walk(plan, values, revealed).to_the_end()
 
 
@@ -169,8 +170,9 @@ class _Memory:
             writers[...] = self._numbers.setdefault(buffer, len(self._numbers) + 1)
 
     def check_outputs(self) -> None:
+        exempt = self._handed_over | {self._first_output + cache.growth.output for cache in self._plan.caches}
         for base, value in enumerate(self._plan.outputs, self._first_output):
-            if base not in self._handed_over and not (base in self._writers and self._writers[base].all()):
+            if base not in exempt and not (base in self._writers and self._writers[base].all()):
                 raise PlanError(f"not all of the output {value.name!r} is written")
 
     def _is_given(self, buffer: Buffer) -> bool:

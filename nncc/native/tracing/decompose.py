@@ -3,8 +3,10 @@
 from nncc.ir import ops
 from nncc.ir.expansions import expansion, is_composite
 from nncc.ir.graph import Node, Value
-from nncc.native.tracing import indexing, movement, quantized, resizing, windows
+from nncc.ir.types import DTYPE_NAMES, FLOAT32, DType, TensorType, is_half
+from nncc.native.tracing import indexing, movement, quantized, resizing, transformer, windows
 from nncc.native.tracing.draft import Draft
+from nncc.native.tracing.primitives import Halves
 from nncc.passes.quantized.tables import table_index
 
 
@@ -20,7 +22,15 @@ def decompose(b: Draft, node: Node) -> Value | None:
             return result
         case ops.Gather() if index := table_index(node):
             return quantized.tabled(b, node, index)
-        case ops.Elementwise():
+        case ops.Cast(to) if is_half(x.dtype) or is_half(to):
+            return _through_float32(b, x, to)
+        case ops.Attention() if result := transformer.attention(b, op, node):
+            return result
+        case ops.LayerNorm() if result := transformer.layer_norm(b, op, node):
+            return result
+        case ops.Append():
+            return transformer.appended(b, op, node)
+        case ops.Elementwise() if not is_composite(op):
             return movement.with_plain_broadcasts(b, node, own_axes=0)
         case ops.MatMul():
             return movement.with_plain_broadcasts(b, node, own_axes=2)
@@ -49,3 +59,11 @@ def decompose(b: Draft, node: Node) -> Value | None:
         case ops.Resize():
             return resizing.resized(b, op, node)
     return expansion(b, op, node.inputs)[0] if is_composite(op) else None
+
+
+def _through_float32(b: Draft, x: Value, to: DType) -> Value:
+    if is_half(x.dtype):
+        x = b.emit(Halves(f"from_{DTYPE_NAMES[x.dtype]}"), [x], TensorType(FLOAT32, x.shape))
+    if is_half(to):
+        return b.emit(Halves(f"to_{DTYPE_NAMES[to]}"), [b.cast(x, FLOAT32)], TensorType(to, x.shape))
+    return b.cast(x, to)

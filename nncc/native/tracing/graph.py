@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from nncc.execution.image import Carry, Growth
 from nncc.interpreter import bounded_folding
 from nncc.ir import guards, ops
 from nncc.ir.dims import LONGEST_AXIS, UNKNOWN, Dim, Symbol, equal, exactly, named
@@ -12,6 +13,7 @@ from nncc.ir.input_shapes import typical_sizes
 from nncc.ir.names import Names
 from nncc.ir.types import TensorType, kind_of
 from nncc.native.target import Target
+from nncc.native.tracing.growth import growths
 from nncc.native.tracing.preparation import prepared
 from nncc.native.tracing.primitives import Block
 from nncc.native.tracing.tracer import Context, Tracer
@@ -43,23 +45,28 @@ class Trace(NamedTuple):
     """The block's results, under the graph's names."""
     sources: Sources
     block: Block
+    carried: tuple[Carry, ...]
+    growths: list[Growth]
 
 
-def trace(graph: Graph, operands: Sequence[Any] | None, target: Target, on_host: Collection[str] = ()) -> Trace:
+def trace(
+    graph: Graph,
+    operands: Sequence[Any] | None,
+    target: Target,
+    on_host: Collection[str] = (),
+    carried: tuple[Carry, ...] = (),
+    widened: dict[Value, Value] | None = None,
+) -> Trace:
     """Without `operands`, the inputs' sizes must be fixed, and nothing depends on their elements."""
-    return _traced(prepared(pruned(graph), target), operands, target, on_host)
-
-
-@bounded_folding(widens_weights=False)
-def _traced(graph: Graph, operands: Sequence[Any] | None, target: Target, on_host: Collection[str]) -> Trace:
+    graph = prepared(pruned(graph), target)
     sources = Sources(typical=typical_sizes(graph.inputs))
-    with guards.recording(sources.known, sources.typical) as recording:
+    with bounded_folding(widens_weights=False), guards.recording(sources.known, sources.typical) as recording:
         inputs = list(graph.inputs) if operands is None else _InputNamer(graph, sources).inputs(operands)
-        tracer = Tracer(Context(target, sources.known.keys(), on_host))
+        tracer = Tracer(Context(target, sources.known.keys(), on_host, {} if widened is None else widened))
         tracer.keep(recording.guards, owner="")
         results = tracer.inline(graph, inputs)
     outputs = [Value(output.name, result.type) for output, result in zip(graph.outputs, results, strict=True)]
-    return Trace(inputs, outputs, sources, tracer.block(results))
+    return Trace(inputs, outputs, sources, tracer.block(results), carried, list(growths(inputs, results, carried)))
 
 
 def deciding_inputs(graph: Graph) -> set[Value]:

@@ -11,8 +11,9 @@ from nncc.ir.dims import Dim
 from nncc.ir.graph import Node, Value
 from nncc.ir.guards import Guard
 from nncc.ir.op import Op
-from nncc.ir.ops import Binary, Cast, Compare, PadMode, Select, Unary
+from nncc.ir.ops import Attention, Binary, Cast, Compare, PadMode, Select, Unary
 from nncc.ir.padding import FreePads, Window
+from nncc.native.kernels.narrow import Coding
 from nncc.native.kernels.schemes import Schemes
 from nncc.native.kernels.window import WindowOperation
 
@@ -29,14 +30,17 @@ class Numbers(Primitive):
     entries: tuple[Dim, ...]
 
 
+@dataclass(frozen=True)
 class Counting(Primitive):
     """0, 1, 2 and so on."""
 
 
+@dataclass(frozen=True)
 class Reshaped(Primitive):
     pass
 
 
+@dataclass(frozen=True)
 class Stretched(Primitive):
     """A broadcast."""
 
@@ -79,12 +83,74 @@ class Rounded(Primitive, enum.Enum):
     UNSIGNED_PRODUCT = "unsigned_product"
 
 
+@dataclass(frozen=True)
 class Tabled(Primitive):
     """For each byte of its first operand, that entry of its second."""
 
 
-TERMS = (Unary, Binary, Compare, Select, Cast, Rounded, Tabled)
+class Halves(Primitive, enum.Enum):
+    """Between float32 and 16-bit floats, as `OPERATIONS` has them."""
+
+    FROM_F16 = "from_f16"
+    FROM_BF16 = "from_bf16"
+    TO_F16 = "to_f16"
+    TO_BF16 = "to_bf16"
+    TO_BF16_ROUGHLY = "to_bf16_roughly"
+
+
+TERMS = (Unary, Binary, Compare, Select, Cast, Rounded, Tabled, Halves)
 """What a kernel's formula can hold."""
+
+
+@dataclass(frozen=True, eq=False)
+class NarrowMatrix:
+    """Constant weights as they are stored."""
+
+    coding: Coding
+    stored: Value
+    depth_axis: int
+    block: int
+    """Along the depth. It is whole words, and so may reach beyond the end."""
+    parameters: tuple[Value, ...] = ()
+    """The scale and the zero point of integers: each a scalar, a list of the columns, or a matrix of the blocks."""
+
+    @property
+    def depth(self) -> int:
+        return self.stored.tensor.sizes[self.depth_axis]
+
+
+@dataclass(frozen=True)
+class NarrowMatMul(Primitive):
+    matrix: NarrowMatrix
+
+
+@dataclass(frozen=True)
+class RoundedToBytes(Primitive):
+    """As `RoundBlocks`, but it gives the bytes, and after each block its step and its sum."""
+
+    block: int
+
+
+@dataclass(frozen=True)
+class Normalized(Primitive):
+    """A `LayerNorm` of the last axis, without its gain and its shift."""
+
+    epsilon: float
+    rms: bool
+
+
+@dataclass(frozen=True)
+class Attended(Primitive):
+    """It has all the operands of an `Attention`. Keys and values may hold 16-bit floats."""
+
+    op: Attention
+
+
+@dataclass(frozen=True)
+class Appended(Primitive):
+    """An `Append` without its length, and perhaps without its starts."""
+
+    axis: int
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,23 @@ from nncc.ir.dims import is_exact
 from nncc.ir.graph import Node
 from nncc.ir.op import Op
 from nncc.ir.ops import Binary, Unary
-from nncc.ir.types import DTYPES, FLOAT32, FLOAT64, INT32, DType, kind_of
+from nncc.ir.types import DTYPES, FLOAT32, FLOAT64, INT32, SUB_BYTES, DType, is_half, kind_of
 
+_JUDGED_BY_THEIR_PARTS = (
+    ops.Attention,
+    ops.Dequantize,
+    ops.Gelu,
+    ops.IntegerProduct,
+    ops.LayerNorm,
+    ops.Quantize,
+    ops.Quantized,
+    ops.Requantize,
+    ops.Rotary,
+    ops.RoundBlocks,
+    ops.Unpack,
+)
 _MOVING = (
+    ops.Append,
     ops.Broadcast,
     ops.Concat,
     ops.Gather,
@@ -27,6 +41,7 @@ _NOT_ON_FLOATS = {*map(Unary, _TRIGONOMETRIC), Binary.MOD, Binary.REM}
 _ONLY_ON_FLOAT32 = {*map(Unary, ("exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf")), Binary.POW}
 
 _EXTENTS: dict[type, tuple[int, ...]] = {
+    ops.Append: (3,),
     ops.Broadcast: (1,),
     ops.Pad: (2, 3),
     ops.Range: (0, 1),
@@ -57,12 +72,16 @@ def has_kernel(node: Node) -> bool:
         return False
     if not all(value.shape is not None and is_exact(*value.shape) for value in node.inputs + node.outputs):
         return False
+    if any(value.dtype in SUB_BYTES for value in node.inputs + node.outputs):
+        return False
     dtype = node.inputs[0].dtype
     match node.op:
         case op if isinstance(op, _MOVING):
             return True
-        case ops.Requantize() | ops.Quantize() | ops.Dequantize() | ops.Quantized() | ops.IntegerProduct():
-            return True  # or else the parts of its expansion are judged
+        case op if isinstance(op, _JUDGED_BY_THEIR_PARTS):
+            return True
+        case ops.Cast(to) if is_half(dtype) or is_half(to):
+            return FLOAT64 not in (dtype, to)  # which would be rounded twice
         case ops.Elementwise():
             return _has_arithmetic(dtype) and _has_formula(node, dtype)
         case ops.Reduce(kind):

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from nncc.interpreter import fold
+from nncc.interpreter.stored import computed, is_stored
 from nncc.ir import guards, ops
 from nncc.ir.builder import Builder, Operand
 from nncc.ir.dims import UNKNOWN, Dim, equal, is_exact, is_static, named
 from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.inference import array_key
 from nncc.ir.names import Names
 from nncc.ir.op import Op
 from nncc.ir.rebuild import moved, retyped
-from nncc.ir.types import INT64, TensorType, kind_of
+from nncc.ir.types import BOOL, INT64, TensorType, kind_of
 from nncc.native.target import Target
-from nncc.native.tracing import control
+from nncc.native.tracing import control, weights
 from nncc.native.tracing.decompose import decompose
 from nncc.native.tracing.draft import Draft, NoKernelError
-from nncc.native.tracing.primitives import Barrier, Block, OnHost, Reveal
+from nncc.native.tracing.primitives import Barrier, Block, OnHost, Reveal, RoundedToBytes
 from nncc.native.tracing.support import extent_operands, has_kernel
 
 
@@ -34,6 +36,8 @@ class Context:
     """The names of the sizes that are known when a call begins."""
     on_host: Collection[str]
     """The results of the nodes that must not guess."""
+    widened: dict[Value, Value]
+    """The constants that narrow weights have become. Variants share them, and so their packed forms."""
 
     def __post_init__(self) -> None:
         self.names = set(self.early)
@@ -53,6 +57,7 @@ class Tracer(Draft):
         self.context = context
         self.target = context.target
         self._guards: dict[guards.Guard, set[str]] = {}
+        self._shared: dict[Hashable, Value] = {}
 
     def inner(self) -> Tracer:
         tracer = Tracer(self.context)
@@ -61,12 +66,21 @@ class Tracer(Draft):
 
     def inline(self, graph: Graph, operands: Sequence[Value]) -> list[Value]:
         values = dict(zip(graph.inputs, operands, strict=True))
+
+        def traced(value: Value) -> Value:
+            if value not in values and value.data is None:
+                values[value] = self._widened(value)
+            return values.get(value, value)
+
         for node in graph.nodes:
+            if node.outputs[0].data is None and is_stored(node.outputs[0]):
+                continue  # its readers decide whether it is widened
             with self.layer(node.place), guards.apart() as left:
-                results = self._traced(node, tuple(map(values.get, node.inputs, node.inputs)))
+                product = weights.narrow_product(self, node, traced) if node.op == ops.MatMul() else None
+                results = [product] if product else self._traced(node, tuple(map(traced, node.inputs)))
             self.keep(left, node.outputs[0].name)
             values.update(zip(node.outputs, results, strict=True))
-        return [values.get(value, value) for value in graph.outputs]
+        return list(map(traced, graph.outputs))
 
     def keep(self, left: Collection[guards.Guard], owner: str) -> None:
         for guard in left:
@@ -85,8 +99,7 @@ class Tracer(Draft):
 
     def emit(self, op: Op, operands: Sequence[Value], type: TensorType) -> Value:
         result = Value(self.fresh_name(), type)
-        self.append(Node(op, tuple(operands), (result,), self.origin))
-        return result
+        return self._added(Node(op, tuple(operands), (result,), self.origin))
 
     def apply_many(self, op: Op, *operands: Operand) -> tuple[Value, ...]:
         values = self._as_values(op, operands)
@@ -102,6 +115,12 @@ class Tracer(Draft):
             guards.require(equal(size, 1), lambda: "a condition or a trip count must be a single value")
         (entry,) = self._entries(self.reshaped(value, ()) if not value.tensor.is_small else value, guesser=None)
         return entry
+
+    def _widened(self, stored: Value) -> Value:
+        widened = self.context.widened
+        if stored not in widened:
+            widened[stored] = self.constant(np.asarray(computed(stored), order="C"), name=stored.name)
+        return widened[stored]
 
     def _traced(self, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
         if all(value.data is not None for value in node.outputs):
@@ -161,11 +180,20 @@ class Tracer(Draft):
     def _decomposed(self, node: Node) -> Value:
         result = decompose(self, node)
         if result is None:
-            self.append(node)
-            return node.output
+            return self._added(node)
         if node.output.tensor.contents and result.data is None and result not in node.inputs:
             result.type = node.output.type  # what is known of some of its elements
         return result
+
+    def _added(self, node: Node) -> Value:
+        """Gives its result, or that of an equal node. Each layer of a model works out the same positions and masks."""
+        node.output.producer = node
+        if _is_worth_sharing(node):
+            key = node.op, node.output.type, *map(_operand_key, node.inputs)
+            if (earlier := self._shared.setdefault(key, node.output)) is not node.output:
+                return earlier
+        self.append(node)
+        return node.output
 
     def _hosted(self, node: Node) -> Sequence[Value]:
         count = len(self.context.names)
@@ -176,6 +204,16 @@ class Tracer(Draft):
         op = OnHost(node.op, reveals=len(self.context.names) > count)
         self.append(Node(op, node.inputs, node.outputs, node.place))
         return node.outputs
+
+
+def _is_worth_sharing(node: Node) -> bool:
+    """Arithmetic on activations is not: it is fused into its one reader."""
+    are_indices = all(value.data is not None or value.dtype in (INT64, BOOL) for value in node.inputs)
+    return are_indices or isinstance(node.op, RoundedToBytes)
+
+
+def _operand_key(value: Value) -> Hashable:
+    return value if value.data is None else array_key(value.data)
 
 
 def _constants(node: Node) -> list[Value]:

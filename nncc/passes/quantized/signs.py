@@ -27,7 +27,8 @@ def with_bytes_as(graph: Graph, wanted: DType) -> Graph:
     def visit(b: Builder, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
         places = [place for place in _either_sign(node) if operands[place].dtype == other]
         has_twin = any(operands[place] in twins and operands[place].data is None for place in places)
-        if not places or not (has_twin or isinstance(node.op, ops.Quantizing)):
+        gains = isinstance(node.op, ops.Quantizing) and not isinstance(node.op, ops.Dequantize)
+        if not places or not (has_twin or gains):
             b.append(kept := moved(b, node, operands))
             return kept.outputs
         with b.layer(node.place):

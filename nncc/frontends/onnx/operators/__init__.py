@@ -4,6 +4,7 @@
 from nncc.frontends.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     boxes,
     control,
     einsum,

@@ -1,14 +1,11 @@
 """Activation functions."""
 
-from collections.abc import Callable
-
 from nncc.frontends.onnx.operators.registry import choose, imports
-from nncc.frontends.shapes import indices_of, lined_up, reshaped_like
+from nncc.frontends.shapes import lined_up, reshaped_like
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Binary, Compare, Unary
-from nncc.ir.types import normalize_axis
 
 
 @imports("LeakyRelu", in_float32=True)
@@ -68,8 +65,7 @@ def softplus(b: Builder, x: Value) -> Value:
 
 @imports("Softsign", in_float32=True)
 def softsign(b: Builder, x: Value) -> Value:
-    magnitude = b.apply(Unary.ABS, x)
-    return b.div(x, b.add(magnitude, 1))
+    return compose.softsign(b, x)
 
 
 @imports("Mish", since=18, in_float32=True)
@@ -78,15 +74,15 @@ def mish(b: Builder, x: Value) -> Value:
     return b.mul(x, gate)
 
 
-@imports("Gelu", since=20, in_float32=True)
+@imports("Gelu", since=20)
 def gelu(b: Builder, x: Value, *, approximate: str = "none") -> Value:
     with_tanh = choose("approximate", approximate, {"none": False, "tanh": True})
-    return compose.gelu(b, x, approximate=with_tanh)
+    return b.apply(ops.Gelu(with_tanh), x)
 
 
 @imports("ThresholdedRelu")
 def thresholded_relu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return compose.where(b, compose.less(b, alpha, x), x, 0)
+    return compose.thresholded_relu(b, x, alpha)
 
 
 @imports("Clip", since=11)
@@ -111,18 +107,18 @@ def log_softmax(b: Builder, x: Value, *, axis: int = -1) -> Value:
 
 @imports("Softmax")
 def softmax_over_trailing_axes(b: Builder, x: Value, *, axis: int = 1) -> Value:
-    return b.apply(ops.Softmax(trailing_axes(b, x, axis)), x)
+    return b.apply(ops.Softmax(compose.trailing_axes(b, x, axis)), x)
 
 
 @imports("LogSoftmax")
 def log_softmax_over_trailing_axes(b: Builder, x: Value, *, axis: int = 1) -> Value:
-    axes = trailing_axes(b, x, axis)
+    axes = compose.trailing_axes(b, x, axis)
     return b.apply(ops.Softmax(axes, log=True), x)
 
 
 @imports("Hardmax", since=13)
 def hardmax(b: Builder, x: Value, *, axis: int = -1) -> Value:
-    places = lined_up(b, indices_of(b, x, axis), axis, b.rank(x))
+    places = lined_up(b, compose.indices_of(b, x, axis), axis, b.rank(x))
     best = b.apply(ops.ArgMax(axis), x)
     return b.cast(b.apply(Compare.EQUAL, places, best), x.dtype)
 
@@ -131,38 +127,3 @@ def hardmax(b: Builder, x: Value, *, axis: int = -1) -> Value:
 def hardmax_over_trailing_axes(b: Builder, x: Value, *, axis: int = 1) -> Value:
     rows = b.apply(ops.Flatten(axis), x)
     return reshaped_like(b, hardmax(b, rows), x)
-
-
-def trailing_axes(b: Builder, x: Value, axis: int) -> tuple[int, ...]:
-    if axis < 0:  # the rank need not be known
-        return tuple(range(axis, 0))
-    rank = b.rank(x)
-    return tuple(range(normalize_axis(axis, rank), rank))
-
-
-def _plain(op: Unary) -> Callable[[Builder, Value], Value]:
-    return lambda b, x: b.apply(op, x)
-
-
-def _affine(b: Builder, x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> Value:
-    return compose.affine(b, x, alpha, beta)
-
-
-def _scaled_tanh(b: Builder, x: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
-    y = b.apply(Unary.TANH, b.mul(x, beta))
-    return b.mul(y, alpha)
-
-
-RECURRENT_ACTIVATIONS: dict[str, Callable[..., Value]] = {
-    "relu": _plain(Unary.RELU),
-    "tanh": _plain(Unary.TANH),
-    "sigmoid": _plain(Unary.SIGMOID),
-    "affine": _affine,
-    "leakyrelu": leaky_relu,
-    "thresholdedrelu": thresholded_relu,
-    "scaledtanh": _scaled_tanh,
-    "hardsigmoid": hard_sigmoid,
-    "elu": elu,
-    "softsign": softsign,
-    "softplus": softplus,
-}

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from nncc.errors import ModelError, UnsupportedError
 from nncc.frontends.onnx.operators.registry import Floats, Ints, imports
 from nncc.frontends.onnx.tensors import dtype_of
-from nncc.frontends.shapes import broadcast_like, indices_of
+from nncc.frontends.shapes import broadcast_like
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder, Operand
 from nncc.ir.graph import Value
@@ -69,8 +69,8 @@ def eye_like(b: Builder, x: Value, *, dtype: int = 0, k: int = 0) -> Value:
 
 def diagonal_numbers(b: Builder, x: Value) -> Value:
     """Column less row, for each cell of the last two axes."""
-    rows = indices_of(b, x, -2)
-    columns = indices_of(b, x, -1)
+    rows = compose.indices_of(b, x, -2)
+    columns = compose.indices_of(b, x, -1)
     return b.sub(columns, compose.unsqueeze(b, rows, 1))
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from nncc.errors import ModelError
 from nncc.frontends.onnx.operators.generators import diagonal_numbers
 from nncc.frontends.onnx.operators.registry import choose, imports
-from nncc.frontends.shapes import broadcast_like, indices_of, lined_up
+from nncc.frontends.shapes import broadcast_like, lined_up
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
@@ -76,7 +76,7 @@ def tensor_scatter(
     b: Builder, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Value:
     rank = b.rank(cache)
-    places = lined_up(b, indices_of(b, update, axis), axis, rank)
+    places = lined_up(b, compose.indices_of(b, update, axis), axis, rank)
     if starts:
         places = b.add(places, compose.along(b, starts, 0, rank))
     if choose("mode", mode, {"linear": False, "circular": True}):
@@ -124,13 +124,7 @@ def triangle(b: Builder, x: Value, k: Value | None = None, *, upper: bool = True
 def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     if {batch_axis, time_axis} != {0, 1}:
         raise ModelError("batch_axis and time_axis must be 0 and 1, in either order")
-    rank = b.rank(x)
-    times = compose.along(b, indices_of(b, x, time_axis), time_axis, rank)
-    lengths = compose.along(b, b.cast(lengths, INT64), batch_axis, rank)
-    is_inside = compose.less(b, times, lengths)
-    mirrored = b.sub(b.sub(lengths, 1), times)
-    sources = compose.where(b, is_inside, mirrored, times)
-    return b.apply(ops.GatherElements(time_axis), x, broadcast_like(b, sources, x))
+    return compose.reversed_within(b, x, lengths, time_axis=time_axis, batch_axis=batch_axis)
 
 
 @imports("TopK", since=10)

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from nncc.errors import ModelError, UnsupportedError
-from nncc.frontends.onnx.operators.activations import trailing_axes
-from nncc.frontends.onnx.operators.registry import choose, imports
+from nncc.frontends.onnx.operators.registry import Ints, choose, declared, imports
 from nncc.frontends.onnx.tensors import dtype_of
 from nncc.frontends.shapes import per_channel, reshaped_like
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Compare, Reduction, Unary
-from nncc.ir.types import FLOAT32, FLOAT64
+from nncc.ir.types import FLOAT32
 
 
 @imports("BatchNormalization", in_float32=True)
@@ -85,7 +84,8 @@ def group_normalization(
     return b.apply(ops.Flatten(1, 3), y)
 
 
-@imports("LayerNormalization", since=17)
+# ONNX Runtime's optimiser writes this and the simplified one into models of any opset.
+@imports("LayerNormalization")
 def layer_normalization(
     b: Builder,
     x: Value,
@@ -98,18 +98,42 @@ def layer_normalization(
     outputs: int,
 ) -> Sequence[Value]:
     _check_stash(stash_type)
-    wide = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
-    axes = trailing_axes(b, x, axis)
-    mean, centred, variance = compose.moments(b, b.cast(x, wide), axes)
-    deviation = b.apply(Unary.SQRT, b.add(variance, epsilon))
-    inverse = b.div(1, deviation)
-    y = b.mul(centred, inverse)
-    y = b.mul(y, b.cast(gain, wide))
-    if shift:
-        y = b.add(y, b.cast(shift, wide))
-    y = b.cast(y, x.dtype)
-    statistics = (mean, inverse)[: outputs - 1]
-    return [y, *(b.cast(value, dtype_of(stash_type)) for value in statistics)]
+    op = ops.LayerNorm(epsilon, axis)
+    return [normalized(b, op, x, gain, shift), *(statistics(b, op, x) if outputs > 1 else ())]
+
+
+@imports("SimplifiedLayerNormalization")
+@imports("RMSNormalization", since=23)
+def rms_normalization(
+    b: Builder, x: Value, gain: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1, outputs: int
+) -> Sequence[Value]:
+    _check_stash(stash_type)
+    op = ops.LayerNorm(epsilon, axis, rms=True)
+    return [normalized(b, op, x, gain), *(statistics(b, op, x)[1:] if outputs > 1 else ())]
+
+
+def normalized(b: Builder, op: ops.LayerNorm, x: Value, gain: Value, shift: Value | None = None) -> Value:
+    """In the gain's type."""
+    operands = [x, gain, *filter(None, [shift])]
+    if x.dtype == gain.dtype:
+        return b.apply(op, *operands)
+    return declared(b, b.apply(op, *(b.cast(value, FLOAT32) for value in operands)), gain.dtype)
+
+
+def statistics(b: Builder, op: ops.LayerNorm, x: Value) -> list[Value]:
+    """The mean, and 1 over the deviation, in float32."""
+    axes = compose.trailing_axes(b, x, op.axis)
+    wide = b.cast(x, FLOAT32)
+    mean, _, variance = compose.moments(b, wide, axes)
+    if op.rms:
+        variance = compose.reduce(b, Reduction.MEAN, b.mul(wide, wide), axes)
+    return [mean, b.div(1, b.apply(Unary.SQRT, b.add(variance, op.epsilon)))]
+
+
+@imports("MeanVarianceNormalization", since=9, in_float32=True)
+def mean_variance_normalization(b: Builder, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    _, centred, variance = compose.moments(b, x, axes or range(b.rank(x)))
+    return b.div(centred, b.add(b.apply(Unary.SQRT, variance), epsilon))
 
 
 @imports("LpNormalization", in_float32=True)

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
-from nncc.frontends.onnx.operators.registry import imports
+import ml_dtypes
+
+from nncc.frontends.onnx.operators.registry import declared, imports
 from nncc.frontends.onnx.operators.windowed import ConvAttributes
 from nncc.frontends.onnx.tensors import dtype_of
 from nncc.ir import compose, ops, steps
 from nncc.ir.builder import Builder
-from nncc.ir.graph import Value
+from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Scaled
 from nncc.ir.scale_checks import check_scale
-from nncc.ir.types import FLOAT32, INT32, UINT8, DType, kind_of
+from nncc.ir.types import FLOAT32, INT32, SUB_BYTES, UINT8, DType, kind_of
 
 
 def single(b: Builder, parameter: Value) -> Value:
@@ -20,6 +22,18 @@ def single(b: Builder, parameter: Value) -> Value:
     if parameter.data is not None and parameter.is_constant:
         return b.constant(parameter.data.reshape(()), name=b.fresh_name(parameter.name))
     return compose.scalar(b, parameter)
+
+
+def as_bytes(b: Builder, x: Value) -> Value:
+    """Integers of under 8 bits in the byte type of their sign."""
+    if x.dtype not in SUB_BYTES:
+        return x
+    _, byte = SUB_BYTES[x.dtype]
+    match x.producer:
+        case Node(op=ops.Cast(), inputs=[Value(producer=Node(op=ops.Unpack(bits, to))) as unpacked]):
+            if (bits, to) == SUB_BYTES[x.dtype]:
+                return unpacked
+    return b.cast(x, byte)
 
 
 def zero_point(b: Builder, zero: Value | None, dtype: DType) -> Value:
@@ -46,9 +60,14 @@ def quantize_linear(
     default = scale.dtype if kind_of(scale.dtype) == "f" else FLOAT32
     real = dtype_of(precision) if precision else default
     scale = single(b, b.cast(scale, real))
-    zero = zero_point(b, zero, dtype_of(output_dtype) if output_dtype else UINT8)
+    stored = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else UINT8
+    zero = as_bytes(b, zero_point(b, zero, stored))
     op = ops.Quantize() if scale.shape == zero.shape == () else ops.Quantize(axis, block_size)
-    return b.apply(op, b.cast(x, real), scale, zero)
+    y = b.apply(op, b.cast(x, real), scale, zero)
+    if stored not in SUB_BYTES:
+        return y
+    bounds = ml_dtypes.iinfo(stored)
+    return b.cast(compose.clip(b, y, bounds.min, bounds.max), stored)
 
 
 @imports("DequantizeLinear", since=10)
@@ -64,8 +83,8 @@ def dequantize_linear(
 ) -> Value:
     wanted = dtype_of(output_dtype) if output_dtype else scale.dtype
     scale = single(b, scale if scale.dtype == wanted else b.cast(scale, FLOAT32))
-    y = steps.dequantized(b, Scaled(x, scale, zero_point(b, zero, x.dtype), axis, block_size))
-    return b.cast(y, wanted)
+    zero = as_bytes(b, zero_point(b, zero, x.dtype))
+    return declared(b, steps.dequantized(b, Scaled(as_bytes(b, x), scale, zero, axis, block_size)), wanted)
 
 
 @imports("DynamicQuantizeLinear", since=11)

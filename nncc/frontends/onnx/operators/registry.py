@@ -19,7 +19,8 @@ import numpy as np
 from nncc.errors import ModelError, UnsupportedError, quoted
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
-from nncc.ir.types import FLOAT32, DType, kind_of
+from nncc.ir.ops import Declare
+from nncc.ir.types import FLOAT32, DType, is_half, kind_of
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
@@ -48,6 +49,7 @@ class Importer:
     function: Callable[..., Value | Sequence[Value]]
     since: int
     in_float32: bool
+    most_outputs: int | None
 
     @functools.cached_property
     def attributes(self) -> list[str]:
@@ -63,11 +65,12 @@ class Importer:
     def run(self, b: Builder, inputs: list[Any], attributes: Mapping[str, Any], outputs: int) -> Sequence[Value]:
         self._check_inputs(inputs)
         keywords = _filled(self._keywords, {**attributes, "outputs": outputs})
-        if not self.in_float32 or not _is_narrow_float(inputs[0].dtype):
+        if not self.in_float32 or not is_half(inputs[0].dtype):
             return self._call(b, inputs, keywords)
         narrow = inputs[0].dtype
-        results = self._call(b, _converted(b, inputs, narrow, FLOAT32), keywords)
-        return _converted(b, results, FLOAT32, narrow) if results[0].dtype == FLOAT32 else results
+        wide = [b.cast(value, FLOAT32) if value and value.dtype == narrow else value for value in inputs]
+        results = self._call(b, wide, keywords)
+        return [declared(b, result, narrow) for result in results]
 
     def _call(self, b: Builder, inputs: list[Any], keywords: dict[str, Any]) -> list[Value]:
         returned = self.function(b, *inputs, **keywords)
@@ -108,12 +111,17 @@ OPERATORS: dict[str, list[Importer]] = {}
 DOMAINS: dict[str, dict[str, list[Importer]]] = {"": OPERATORS, MICROSOFT: {}}
 
 
-def imports(name: str, since: int = 1, *, domain: str = "", in_float32: bool = False) -> Callable[[Function], Function]:
-    """With `in_float32`, 16-bit floats are widened first, so that a composition is rounded only once."""
+def imports(
+    name: str, since: int = 1, *, domain: str = "", in_float32: bool = False, most_outputs: int | None = None
+) -> Callable[[Function], Function]:
+    """With `in_float32`, 16-bit floats are widened first, so that a composition's own numbers are not rounded.
+
+    A node that names more than `most_outputs` is left to ONNX's definition.
+    """
 
     def register(function: Function) -> Function:
         importers = DOMAINS[domain].setdefault(name, [])
-        importers.append(Importer(function, since, in_float32))
+        importers.append(Importer(function, since, in_float32, most_outputs))
         importers.sort(key=lambda importer: -importer.since)
         return function
 
@@ -134,17 +142,29 @@ def choose(name: str, given: Any, options: Mapping[Any, Choice]) -> Choice:
     return options[given]
 
 
+def refuse_inputs(**inputs: Value | None) -> None:
+    for name, value in inputs.items():
+        if value:
+            raise UnsupportedError(f"its input {name} is not supported; export the model without it")
+
+
+def require_defaults(**attributes: tuple[object, object]) -> None:
+    """Each has its given value, and the only one that is honoured."""
+    for name, (given, default) in attributes.items():
+        if given != default:
+            raise UnsupportedError(f"the attribute {name} is {quoted(str(given))}, but only {default} is supported")
+
+
 def unless_empty(optional: Value | None) -> Value | None:
     """Exporters write an empty list for an input that they do not mean to give."""
     return None if optional is None or optional.shape == (0,) else optional
 
 
-def _is_narrow_float(dtype: DType) -> bool:
-    return dtype.itemsize == 2 and kind_of(dtype) == "f"
-
-
-def _converted(b: Builder, values: list[Any], source: DType, target: DType) -> list[Any]:
-    return [b.cast(value, target) if value and value.dtype == source else value for value in values]
+def declared(b: Builder, x: Value, dtype: DType) -> Value:
+    """Floats in the type that the model states for them. Other values stay as they are."""
+    if x.dtype == FLOAT32 and is_half(dtype):
+        return b.apply(Declare(dtype), x)
+    return b.cast(x, dtype) if kind_of(x.dtype) == "f" else x
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 from nncc.errors import ModelError, UnsupportedError
 from nncc.frontends.onnx.operators.registry import Floats, Ints, choose, imports, unless_empty
 from nncc.frontends.onnx.operators.windowed import ConvAttributes, conv
-from nncc.frontends.shapes import indices_of
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
@@ -157,7 +156,7 @@ def _deformed_coordinates(b: Builder, x: Value, offsets: Value, window: Window, 
     taps = compose.positions(b, compose.joined(b, window.kernel[axis]))
     taps = compose.affine(b, taps, window.dilations[axis])
     before, _ = window.filled_pads[axis]
-    starts = indices_of(b, offsets, 4 + axis)
+    starts = compose.indices_of(b, offsets, 4 + axis)
     starts = compose.affine(b, starts, window.strides[axis], -before)
     taps = compose.along(b, taps, 1 + axis, rank=5)
     starts = compose.along(b, starts, 3 + axis, rank=5)

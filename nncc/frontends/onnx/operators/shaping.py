@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from nncc.errors import ModelError, ShapeError
 from nncc.frontends.onnx.operators.registry import Ints, choose, imports, unless_empty
-from nncc.frontends.shapes import indices_of
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.dims import UNKNOWN, Dim, describe, differ, is_static
@@ -189,7 +188,7 @@ def pad_by_paddings(
 def _leading_axes(b: Builder, one_per_axis: Value) -> Value:
     entries = one_per_axis.tensor.entries("the list")
     if entries is None:
-        return indices_of(b, one_per_axis, 0)
+        return compose.indices_of(b, one_per_axis, 0)
     return b.constant(range(len(entries)), INT64)
 
 

@@ -132,7 +132,7 @@ def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.0) -> Value:
 
 @imports("GELU")
 def gelu(b: Builder, x: Value, *, approximate: bool = False) -> Value:
-    return compose.gelu(b, x, approximate=approximate)
+    return b.apply(ops.Gelu(approximate), x)
 
 
 @imports("SOFTMAX")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nncc.ir.types import BOOL
+from nncc.ir.types import BOOL, DTYPE_NAMES, FLOAT32
 from nncc.native.codegen.lanes import MOST_INTERLEAVED
 from nncc.native.kernels.elementwise import Elementwise, ElementwiseArguments
 from nncc.native.kernels.space import space_words
@@ -114,3 +114,13 @@ def with_innermost(schedule: Schedule, view: View, axis: int) -> View:
     copied = schedule.temporary(view.shape, order_ending_in(axis % view.rank, view.rank), view.dtype)
     copy(schedule, view, copied, "transpose")
     return copied
+
+
+def as_floats(schedule: Schedule, view: View) -> View:
+    """The view, or a copy of its 16-bit floats as float32."""
+    if view.dtype == FLOAT32:
+        return view
+    expression = Expression([schedule.temporary(view.shape)])
+    expression.apply(f"from_{DTYPE_NAMES[view.dtype]}", expression.load(view))
+    compute(schedule, expression, "widen")
+    return expression.destination

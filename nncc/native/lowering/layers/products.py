@@ -6,6 +6,7 @@ from typing import NamedTuple
 from nncc.ir.types import Array
 from nncc.native.codegen.lanes import VARIES
 from nncc.native.kernels.dots import FLOATS, Dot, dot_for
+from nncc.native.kernels.narrow import Coding, NarrowProduct
 from nncc.native.kernels.product import CACHE_LINE, MOST_BLOCK_ROWS, Product, ProductArguments
 from nncc.native.kernels.space import space_words
 from nncc.native.lowering.expression import Expression
@@ -53,6 +54,8 @@ class Right(NamedTuple):
     panels: int = 1
     """The packed ones that a tile spans."""
     dot: Dot = FLOATS
+    coding: Coding | None = None
+    """Of weights that stay narrow."""
 
     def for_one_row(self, columns: Number, lanes: int) -> "Right":
         """The same memory, read by a flat tile. Each sum is made in the same order, so results stay the same."""
@@ -128,7 +131,7 @@ def product_call(
     width = tile.vectors * target.lanes
     panels = ceil_div(columns, width)
     dot = right.dot
-    words = ceil_div(left.depth, dot.count)
+    words = ceil_div(left.depth, dot.count) + (right.coding.header_words if right.coding else 0)
     total_depth = len(left.taps) * words
 
     vectors = matrices * rows * panels * tile.vectors
@@ -143,12 +146,13 @@ def product_call(
     if right.is_packed:
         assert isinstance(left.depth, int) and isinstance(words, int) and isinstance(columns, int)
         # LLVM regroups the separate additions of an unrolled loop, and then runs out of registers.
-        unroll = _unroll(words) if right.panels == 1 and dot.instructions == 1 else 1
+        unroll = _unroll(words) if right.panels == 1 and dot.instructions == 1 and not right.coding else 1
         ragged = min(left.depth, dot.count) if left.depth % dot.count else 0
         are_whole = columns % width == 0
         live_lanes = min(columns, target.lanes)
     formula, addresses, details = result.bind_last_axis()
-    kernel = Product(formula, tile.rows, tile.vectors, unroll, live_lanes, right.panels, dot, ragged, are_whole)
+    settings = formula, tile.rows, tile.vectors, unroll, live_lanes, right.panels, dot, ragged, are_whole
+    kernel = NarrowProduct(*settings, coding=right.coding) if right.coding else Product(*settings)
     arguments = ProductArguments(
         addresses=addresses,
         details=details,

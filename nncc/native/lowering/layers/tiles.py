@@ -40,7 +40,7 @@ class RegisterTile(NamedTuple):
         """For one step along the depth, which the slowest of the arithmetic, the loads and the latency decides."""
         arithmetic = self.rows * self.vectors * dot.instructions / MULTIPLY_ADDS_A_CYCLE
         loads = (self.rows + self.vectors) * _LOAD_CYCLES
-        weights = _WEIGHT_VECTOR_CYCLES * self.vectors * dot.instructions
+        weights = self.vectors * (_WEIGHT_VECTOR_CYCLES * dot.instructions + dot.widening / MULTIPLY_ADDS_A_CYCLE)
         rows = _INTEGER_ROW_CYCLES * self.rows if dot.count > 1 else 0
         return max(arithmetic, loads, _LATENCY_CYCLES) + weights + rows
 

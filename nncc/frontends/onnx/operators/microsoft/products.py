@@ -1,6 +1,7 @@
 """Layers with 8-bit weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nncc.frontends.onnx.operators import recurrent
 from nncc.frontends.onnx.operators.microsoft.qlinear import in_layout
@@ -16,6 +17,7 @@ from nncc.frontends.onnx.operators.registry import MICROSOFT, imports
 from nncc.frontends.onnx.operators.windowed import ConvAttributes
 from nncc.ir import compose, ops, steps
 from nncc.ir.builder import Builder
+from nncc.ir.expansions.recurrent import as_loops
 from nncc.ir.graph import Value
 from nncc.ir.types import FLOAT32
 
@@ -117,5 +119,6 @@ def dynamic_quantize_lstm(
     """The input is quantised once for all steps, and the hidden state at each."""
     w, r = (compose.transpose(b, weights, 0, 2, 1) for weights in (w, r))
     scales = (w_scale, w_zero), (r_scale, r_zero)
-    operands = recurrent.Operands(x, w, r, bias, lengths, [hidden, memory], peepholes, scales)
-    return recurrent.lstm_layer(b, operands, attributes, input_forget=input_forget)
+    op = replace(attributes.op(ops.Cell.LSTM, r), couples_gates=input_forget)
+    operands = attributes.operands(b, x, w, r, bias, lengths, [hidden, memory], peepholes)
+    return attributes.results(b, as_loops(b, op, operands, scales))
