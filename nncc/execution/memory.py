@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import mmap
 from collections import deque
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -17,6 +18,8 @@ _ALWAYS_KEPT_BYTES = 16 << 20
 _REMEMBERED_CALLS = 8
 _MOST_SPARE = 4
 """How many times larger than what calls need a workspace may be."""
+_MAPPED_BYTES = range(64 << 10, 4 << 20)
+"""The heap would not give arrays of these sizes back to the system. NumPy has huge pages for larger ones."""
 _DATA_OFFSET = object.__basicsize__
 """NumPy's C API has the address of an array's elements as its first field."""
 _word_at = ctypes.c_size_t.from_address
@@ -38,6 +41,8 @@ def array_at(address: int, shape: Sequence[int], strides: Sequence[int], dtype: 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if nbytes in _MAPPED_BYTES:
+        return np.ndarray(shape, dtype, mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY))
     return _aligned(np.empty(nbytes + ALIGNMENT, np.uint8), nbytes).view(dtype).reshape(shape)
 
 

@@ -1,7 +1,8 @@
 """Python objects in the cache, with their arrays mapped from the file instead of read.
 
-An entry is its arrays, then its parts as pickles, then where each part lies. An array that an open entry already holds
-is only referred to. Unpickling is as safe as the machine code beside it: the cache gives only files of the user's own.
+An entry is its large arrays, its small ones, its parts as pickles, and where each part lies. An array that an open
+entry already holds is only referred to. Unpickling is as safe as the machine code beside it: the cache gives only
+files of the user's own.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ from nncc.execution.table import aligned
 _CONTENTS_PLACE = struct.Struct("<Q")
 _WORTH_AN_ENTRY = 4 << 20
 """Bytes that take longer to write than one more file takes to open, many times over."""
+_LEAST_LARGE_BYTES = 16 << 10
+"""Touching a small array maps megabytes around it, so those must not be weights that no run reads."""
 
 
 class GoneError(Exception):
@@ -30,7 +33,10 @@ class GoneError(Exception):
 
 
 class _Place(NamedTuple):
-    """Where an array lies. With no entry's name, it is the entry that speaks."""
+    """Where an array lies. With no entry's name, it is the entry that speaks.
+
+    An offset below 0 then counts from the first part.
+    """
 
     entry: str
     digest: bytes
@@ -69,10 +75,13 @@ class Shelf:
         contents, nbytes, digest = self._files[name]
         end = nbytes - _CONTENTS_PLACE.size
         (start,) = _CONTENTS_PLACE.unpack_from(contents, end)
-        first, last = pickle.loads(contents[start:end])[part]
+        spans = pickle.loads(contents[start:end])
+        first, last = spans[part]
+        arrays_end, _ = min(spans.values())
 
         def array_at(place: _Place) -> Array:
-            return self._array(place if place.entry else place._replace(entry=name, digest=digest))
+            offset = place.offset + arrays_end * (place.offset < 0)
+            return self._array(place if place.entry else place._replace(entry=name, digest=digest, offset=offset))
 
         return _Reader(contents[first:last], array_at).load()
 
@@ -95,6 +104,7 @@ class Shelf:
     def _write(self, name: str, known: Mapping[int, _Place], parts: Mapping[str, Any]) -> bool:
         draft = _Draft(known)
         pickles = {part: draft.pickled(contents) for part, contents in parts.items()}
+        draft.add_small_arrays()
         spans = {part: (draft.add(pickled), draft.nbytes) for part, pickled in pickles.items()}
         draft.add(_CONTENTS_PLACE.pack(draft.add(pickle.dumps(spans))))
         cache.write_file(name, draft.pieces, draft.nbytes, draft.needs)
@@ -129,12 +139,19 @@ class _Draft:
         self.needs: set[str] = set()
         self._known = known
         self._own: dict[int, tuple[_Place, Array]] = {}
+        self._small: list[Array] = []
+        self._small_bytes = 0
 
     def add(self, piece: bytes | memoryview) -> int:
         """Gives where it starts."""
         self.pieces.append(memoryview(piece))
         self.nbytes += len(piece)
         return self.nbytes - len(piece)
+
+    def add_small_arrays(self) -> None:
+        for array in reversed(self._small):
+            self._add_array(array)
+        self._align()
 
     def pickled(self, contents: Any) -> bytes:
         file = io.BytesIO()
@@ -146,11 +163,22 @@ class _Draft:
             self.needs.add(place.entry)
             return place
         if id(array) not in self._own:
-            self.add(bytes(aligned(self.nbytes) - self.nbytes))
-            offset = self.add(_bytes_of(array))
+            offset = self._set_aside(array) if 0 < array.nbytes < _LEAST_LARGE_BYTES else self._add_array(array)
             # The array is kept, so that its identity cannot pass to another.
             self._own[id(array)] = _Place("", b"", offset, array.dtype, array.shape), array
         return self._own[id(array)][0]
+
+    def _set_aside(self, array: Array) -> int:
+        self._small.append(array)
+        self._small_bytes += aligned(array.nbytes)
+        return -self._small_bytes
+
+    def _add_array(self, array: Array) -> int:
+        self._align()
+        return self.add(_bytes_of(array))
+
+    def _align(self) -> None:
+        self.add(bytes(aligned(self.nbytes) - self.nbytes))
 
 
 class _Writer(pickle.Pickler):

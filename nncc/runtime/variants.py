@@ -74,6 +74,8 @@ class Variants:
             check_operands(self._blueprint.graph, operands)  # sizes that do not fit are no case to plan for
         stored = self._blueprint.stored
         planner = self._planner = self._planner or Planner(self._blueprint.graph, self._threads, self._precision)
+        if stored:
+            planner.memo.let_go_of_sources = stored.shelf.let_go_of_pages
         lenders = cache.listing(stored.plans_prefix) if stored else []
         for lender in lenders:
             planner.memo.adopt(_read(stored, lender.name, "notes") or [])

@@ -14,10 +14,15 @@ Packings: TypeAlias = dict[Hashable, Array]
 Notes: TypeAlias = list[tuple[Array, Packings]]
 """A memo's contents, to be kept for another process."""
 
+_BYTES_AT_ONCE = 8 << 20
+
 
 class Memo:
     def __init__(self) -> None:
         self._by_array: dict[int, tuple[weakref.ref[Array], Packings]] = {}
+        self.let_go_of_sources: Callable[[], None] = lambda: None
+        """Is called now and then, so that mapped weights and their packed forms are not all in memory at once."""
+        self._packed_bytes = 0
 
     def packed(self, weights: View, layout: Hashable, pack: Callable[[], Array]) -> View:
         """`layout` says all that the packing depends on. The result is kept for as long as the weights' array lives."""
@@ -26,6 +31,10 @@ class Memo:
         key = layout, weights.shape, weights.strides, weights.offset, weights.dtype
         if key not in packings:
             packings[key] = pack()
+            self._packed_bytes += packings[key].nbytes
+            if self._packed_bytes > _BYTES_AT_ONCE:
+                self._packed_bytes = 0
+                self.let_go_of_sources()
         return View.of(packings[key])
 
     def notes(self, is_lasting: Callable[[Array], bool]) -> Notes:

@@ -28,6 +28,9 @@ _MOST_UNROLLED_DEPTH = 9
 _UNROLLS = (4, 3, 2, 5, 7, 1)
 """The first that divides the depth is taken, because the inner loop has no code for a remainder."""
 
+_READ_BYTES_A_CYCLE = 16
+_FEW_ROWS = 2
+"""A tile of so few waits for its weights."""
 _ONE_ROW_VECTORS = 8
 """The sums that keep a core busy. A tile of one row has them side by side."""
 
@@ -136,6 +139,8 @@ def product_call(
 
     vectors = matrices * rows * panels * tile.vectors
     cycles = vectors * (total_depth * dot.instructions + _FINISH_DEPTH) // MULTIPLY_ADDS_A_CYCLE
+    if tile.rows <= _FEW_ROWS:
+        cycles = most(cycles, matrices * panels * total_depth * (width * dot.word_bytes) // _READ_BYTES_A_CYCLE)
     wanted = ceil_div(schedule.wanted_items(cycles), most(matrices, 1)) if is_shared else 1
     row_blocks, panel_blocks = _blocks(target, tile, rows, panels, dot.word_bytes * most(total_depth, 1), wanted)
 
