@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from nncc.native.codegen.emitter import Emitter
 
 WORD = "i64"
-_FLOAT_BITS = {"float": 32, "double": 64}
+_FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 
 
 class Element(NamedTuple):

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nncc.errors import InputError, quoted
-from nncc.ir.types import DTYPES, Array, DType, kind_of
+from nncc.ir.types import BFLOAT16, DTYPES, Array, DType, kind_of
 from nncc.native.codegen.function import Function
+from nncc.native.codegen.halves import bf16_pair
 from nncc.native.codegen.values import CodeValue, Pointer, call
 from nncc.native.kernels.formula import ELEMENTS
 from nncc.native.target import Target
@@ -40,7 +41,7 @@ class Dot:
 
     @property
     def total(self) -> str:
-        return "f32" if self.left == "f32" else "i32"
+        return "f32" if kind_of(DTYPES[self.left]) == "f" else "i32"
 
     @property
     def word(self) -> str:
@@ -70,12 +71,16 @@ class Dot:
         return f.splat(word.cast(ELEMENTS["i32"]))
 
     def add(self, sums: CodeValue, left: CodeValue, right: CodeValue) -> CodeValue:
-        if self.total == "f32":
+        if self.left == "f32":
             return left.times_plus(right, sums)
         if self.count == 1:
             return sums + left * right.cast(ELEMENTS[self.total])
         if self.emit and not self.is_plain:
             return self.emit(sums, left, right)
+        if self.left == "bf16":
+            for first, second in zip(bf16_pair(left), bf16_pair(right), strict=True):
+                sums = first.times_plus(second, sums)
+            return sums
         for place in range(self.count):
             sums += self._element(left, self.left, place) * self._element(right, self.right, place)
         return sums
@@ -112,6 +117,10 @@ def _sdot(sums: CodeValue, left: CodeValue, right: CodeValue) -> CodeValue:
     return call("aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, left.seen_as("i8"), right.seen_as("i8"))
 
 
+def _vdpbf16ps(sums: CodeValue, left: CodeValue, right: CodeValue) -> CodeValue:
+    return call("x86.avx512bf16.dpbf16ps.512", sums.type, sums, left.seen_as("bfloat"), right.seen_as("bfloat"))
+
+
 _VNNI = {4: "avxvnni", 8: "avxvnni", 16: "avx512vnni"}
 
 FLOATS = Dot("plain", "f32", "f32")
@@ -124,6 +133,7 @@ DOTS = (
     Dot("pmaddubsw", "u8", "i8", 4, {4: "ssse3", 8: "avx2", 16: "avx512bw"}, _pmaddubsw, 3, 2, largest_weight=64),
     Dot("vpdpwssd", "i16", "i16", 2, _VNNI, _vnni("vpdpwssd")),
     Dot("pmaddwd", "i16", "i16", 2, {4: "sse2", 8: "avx2", 16: "avx512bw"}, _pmaddwd, 2, 1),
+    Dot("vdpbf16ps", "bf16", "bf16", 2, {16: "avx512bf16"}, _vdpbf16ps),
     Dot("plain", "u8", "i8", instructions=2, spare_registers=1),
     Dot("plain", "i16", "i16", instructions=2, spare_registers=1),
     Dot("plain", "i32", "i32", instructions=2, spare_registers=1),
@@ -133,11 +143,15 @@ DOTS = (
 def dot_for(target: Target, left: DType, weights: Array | None) -> Dot:
     """Weights that are no constants have the type of the left matrix, and are not packed into words."""
     if kind_of(left) == "f":
-        return FLOATS
+        return (left == BFLOAT16 and bf16_dot(target)) or FLOATS
     if weights is None or left.itemsize == 4:
         return DOTS[-1]
     lowest, highest = int(weights.min(initial=0)), int(weights.max(initial=0))
     return next(dot for dot in _usable(target) if dot.takes(left) and dot.holds(lowest, highest))
+
+
+def bf16_dot(target: Target) -> Dot | None:
+    return next((dot for dot in _usable(target) if dot.left == "bf16"), None) if target.precision == "bf16" else None
 
 
 def wide_dot(target: Target) -> Dot:

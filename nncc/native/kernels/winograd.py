@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from nncc.native.codegen.function import Function
+from nncc.native.codegen.halves import from_bf16, to_bf16_roughly
 from nncc.native.codegen.kernel import Addresses, Kernel, Place, Places, Word, Words, read_arguments
 from nncc.native.codegen.lanes import Lanes, vector_start
 from nncc.native.codegen.values import CodeValue, Pointer
@@ -69,8 +70,8 @@ class WinogradInput(Kernel):
         a: _Arguments = read_arguments(f, _Arguments)
         down, across = self.schemes
         element = ELEMENTS[self.dtype]
-        wide = element if element.is_float else ELEMENTS["i16"]
-        a = a._replace(zeros=a.zeros.to(element.name), transformed=a.transformed.to(wide.name))
+        written = "float" if element.is_float else "i16"
+        a = a._replace(zeros=a.zeros.to(element.name), transformed=a.transformed.to(written))
         source = a.addresses[0].to(element.name)
         strides = a.strides.read(3)
         width = self.vectors * f.lanes
@@ -81,12 +82,17 @@ class WinogradInput(Kernel):
                 halfway = []
                 for column in columns:
                     vectors = [(cell + channel).load(f"<{width} x {element.name}>") for cell in column]
-                    halfway.append(down.transform_input([vector.cast(element).cast(wide) for vector in vectors]))
+                    halfway.append(down.transform_input(list(map(self._widened, vectors))))
                 destination = tile.transformed + channel
                 for row in zip(*halfway, strict=True):
                     for result in across.transform_input(row):
-                        destination.store(result)
+                        destination.store(to_bf16_roughly(result) if self.dtype == "bf16" else result)
                         destination += a.position_stride
+
+    def _widened(self, vector: CodeValue) -> CodeValue:
+        if self.dtype == "bf16":
+            return from_bf16(vector)
+        return vector if vector.is_float else vector.cast(ELEMENTS[self.dtype]).cast(ELEMENTS["i16"])
 
 
 @dataclass(frozen=True)

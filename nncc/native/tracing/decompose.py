@@ -4,7 +4,7 @@ from nncc.ir import ops
 from nncc.ir.expansions import expansion, is_composite
 from nncc.ir.graph import Node, Value
 from nncc.ir.types import DTYPE_NAMES, FLOAT32, DType, TensorType, is_half
-from nncc.native.tracing import indexing, movement, quantized, resizing, transformer, windows
+from nncc.native.tracing import bfloat16, indexing, movement, quantized, resizing, transformer, windows
 from nncc.native.tracing.draft import Draft
 from nncc.native.tracing.primitives import Halves
 from nncc.passes.quantized.tables import table_index
@@ -30,8 +30,12 @@ def decompose(b: Draft, node: Node) -> Value | None:
             return result
         case ops.Append():
             return transformer.appended(b, op, node)
+        case ops.Binary.ADD if result := bfloat16.residual_sum(b, node):
+            return result
         case ops.Elementwise() if not is_composite(op):
             return movement.with_plain_broadcasts(b, node, own_axes=0)
+        case ops.MatMul() if bfloat16.may_round(b, *node.inputs) and node.inputs[1].tensor.rank == 2:
+            return b.emit(op, [bfloat16.rounded(b, x), node.inputs[1]], node.output.tensor)
         case ops.MatMul():
             return movement.with_plain_broadcasts(b, node, own_axes=2)
         case ops.Reshaping():

@@ -29,6 +29,8 @@ class Draft(Builder, abc.ABC):
     """An op of the IR that is applied here is decomposed in its turn."""
 
     target: Target
+    in_bf16: dict[Value, Value]
+    """The values that products read rounded."""
 
     @abc.abstractmethod
     def emit(self, op: Op, operands: Sequence[Value], type: TensorType) -> Value:

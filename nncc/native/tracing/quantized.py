@@ -18,7 +18,7 @@ from nncc.native.tracing.draft import Draft, NoKernelError, shape_of
 from nncc.native.tracing.movement import with_borders, with_plain_ones
 from nncc.native.tracing.primitives import Rounded, Slide, Tabled, Winograd
 from nncc.native.tracing.support import has_layer
-from nncc.native.tracing.winograd_choice import choose_schemes
+from nncc.native.tracing.winograd_choice import choose_for_integers
 
 _SURELY_FITS = 2.0**30
 """In int32, also with a zero point."""
@@ -162,7 +162,7 @@ def _in_floats(b: Draft, op: Op, centred: Value, weights: Array, bias: Value | N
 
 
 def _by_winograd(b: Draft, node: Node, op: ops.Conv, dot: Dot, weights: Array, bias: Value | None) -> Value | None:
-    schemes = choose_schemes(b.target, op, weights, windows.typical_shape(node.output), dot)
+    schemes = choose_for_integers(b.target, op, weights, windows.typical_shape(node.output), dot)
     if schemes is None:
         return None
     x, zero, *_ = node.inputs

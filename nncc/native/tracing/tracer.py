@@ -56,6 +56,7 @@ class Tracer(Draft):
         super().__init__(fold)
         self.context = context
         self.target = context.target
+        self.in_bf16 = {}
         self._guards: dict[guards.Guard, set[str]] = {}
         self._shared: dict[Hashable, Value] = {}
 

@@ -12,13 +12,15 @@ from nncc.ir.guards import typical
 from nncc.ir.ops import Binary, PadMode, Pooling, Reduction
 from nncc.ir.padding import FreePads, Padding, Window
 from nncc.ir.types import FLOAT32, Array, TensorType, lowest_finite
+from nncc.native.kernels.dots import FLOATS
 from nncc.native.phases import transposed_margins
+from nncc.native.tracing import bfloat16
 from nncc.native.tracing.draft import Draft, NoKernelError, insist, shape_of
 from nncc.native.tracing.indexing import positions
 from nncc.native.tracing.movement import with_borders
 from nncc.native.tracing.primitives import Slide, Winograd
 from nncc.native.tracing.support import is_global
-from nncc.native.tracing.winograd_choice import choose_schemes
+from nncc.native.tracing.winograd_choice import choose_for_floats
 
 
 def convolution(b: Draft, op: ops.Conv, node: Node) -> Value:
@@ -29,9 +31,11 @@ def convolution(b: Draft, op: ops.Conv, node: Node) -> Value:
     if weights.data is not None and x.dtype == FLOAT32:
         if is_depthwise(op, weights.data):
             return b.emit(Slide("weigh", op.window), node.inputs, result)
-        if schemes := choose_schemes(b.target, op, weights.data, typical_shape(node.output)):
-            return b.emit(Winograd(op.window, schemes), node.inputs, result)
-    return after_borders(b, op, node.inputs, result)
+        schemes, dot = choose_for_floats(b.target, op, weights.data, typical_shape(node.output))
+        x = x if dot is FLOATS or not weights.data.size else bfloat16.rounded(b, x)
+        if schemes:
+            return b.emit(Winograd(op.window, schemes), [x, *node.inputs[1:]], result)
+    return after_borders(b, op, [x, *node.inputs[1:]], result)
 
 
 def typical_shape(value: Value) -> list[int]:

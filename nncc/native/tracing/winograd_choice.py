@@ -10,7 +10,7 @@ from nncc.ir.ops import Conv
 from nncc.ir.padding import Window
 from nncc.ir.steps import WIDEST_STEP
 from nncc.ir.types import INT16, Array
-from nncc.native.kernels.dots import FLOATS, Dot, wide_dot
+from nncc.native.kernels.dots import FLOATS, Dot, bf16_dot, wide_dot
 from nncc.native.kernels.schemes import POINTS, WHOLE_POINTS, Scheme, Schemes, exact_bits, in_two_axes, tile_counts
 from nncc.native.numbers import ceil_div, product, typical
 from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
@@ -18,6 +18,8 @@ from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
 # The errors of two axes multiply, so eight points are accurate enough along one axis only.
 _MOST_CELLS_ALONG_ONE_AXIS = 8
 _MOST_CELLS_ALONG_TWO_AXES = 6
+_MOST_CELLS_IN_BF16 = 4
+"""Transformed numbers are rounded to 8 bits, which larger schemes would magnify."""
 _WHOLE_TAPS = 3
 """With more, transformed weights outgrow int16."""
 
@@ -34,27 +36,39 @@ _UNHIDDEN_SHARE = 1 / 4
 """Arithmetic and the arrival of weights overlap, but for this much of the shorter."""
 
 
-def choose_schemes(target: Target, op: Conv, weights: Array, shape: Sequence[int], dot: Dot = FLOATS) -> Schemes | None:
-    """The cheapest schemes for an output of this shape, if any beat the direct convolution, which would use `dot`."""
-    window = op.window
-    if op.groups > 1 or window.rank > 2 or max(window.strides) > 1 or window.taps == 1:
-        return None
-    # The transforms work on whole vectors of channels.
-    if min(weights.shape[:2]) < target.lanes:
-        return None
-
-    def cycles(schemes: Schemes | None) -> float:
-        if schemes and dot is not FLOATS:
-            return _WHOLE_HANDICAP * _cycles(target, wide_dot(target), schemes, window, weights, shape)
-        return _cycles(target, dot, schemes, window, weights, shape)
-
-    if dot is not FLOATS:
-        ranked = sorted([None, *_whole_candidates(target, window)], key=cycles)
-        return next(schemes for schemes in ranked if schemes is None or _is_exact(schemes, weights))
-    best = min([None, *_candidates(window)], key=cycles)
+def choose_for_floats(target: Target, op: Conv, weights: Array, shape: Sequence[int]) -> tuple[Schemes | None, Dot]:
+    """The cheapest way to an output of this shape. Without schemes, it is the direct convolution."""
+    halves = bf16_dot(target)
+    ways: list[tuple[Schemes | None, Dot]] = [(None, halves or FLOATS)]
+    if _applies(target, op, weights) and target.precision != "strict":
+        candidates = list(_candidates(op.window))
+        ways += [(schemes, FLOATS) for schemes in candidates]
+        short = [schemes for schemes in candidates if max(scheme.cells for scheme in schemes) <= _MOST_CELLS_IN_BF16]
+        ways += [(schemes, halves) for schemes in short if halves]
+    best = min(ways, key=lambda way: _cycles(target, way[1], way[0], op.window, weights, shape))
     # A transform would turn one infinite weight into NaN everywhere.
     with np.errstate(all="ignore"):
-        return best if best and np.isfinite(weights.sum()) else None
+        return best if best[0] and np.isfinite(weights.sum()) else ways[0]
+
+
+def choose_for_integers(target: Target, op: Conv, weights: Array, shape: Sequence[int], dot: Dot) -> Schemes | None:
+    """The cheapest exact schemes, if any beat the direct convolution, which would use `dot`."""
+
+    def cycles(schemes: Schemes | None) -> float:
+        if schemes:
+            return _WHOLE_HANDICAP * _cycles(target, wide_dot(target), schemes, op.window, weights, shape)
+        return _cycles(target, dot, schemes, op.window, weights, shape)
+
+    candidates = _whole_candidates(target, op.window) if _applies(target, op, weights) else []
+    ranked = sorted([None, *candidates], key=cycles)
+    return next(schemes for schemes in ranked if schemes is None or _is_exact(schemes, weights))
+
+
+def _applies(target: Target, op: Conv, weights: Array) -> bool:
+    """The transforms work on whole vectors of channels."""
+    window = op.window
+    is_plain = op.groups == 1 and window.rank <= 2 and max(window.strides) == 1 and window.taps > 1
+    return is_plain and min(weights.shape[:2]) >= target.lanes
 
 
 def _whole_candidates(target: Target, window: Window) -> Iterable[Schemes]:

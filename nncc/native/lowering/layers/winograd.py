@@ -9,8 +9,8 @@ import numpy as np
 
 from nncc.execution.memory import aligned_empty
 from nncc.ir.layouts import channels_last
-from nncc.ir.types import DTYPE_NAMES, DTYPES, FLOAT32, INT16, Array, DType
-from nncc.native.kernels.dots import FLOATS, Dot, wide_dot
+from nncc.ir.types import DTYPE_NAMES, DTYPES, FLOAT32, Array, DType, is_byte
+from nncc.native.kernels.dots import FLOATS, Dot, dot_for, wide_dot
 from nncc.native.kernels.product import CACHE_LINE
 from nncc.native.kernels.schemes import Schemes, in_two_axes, tile_counts
 from nncc.native.kernels.winograd import Tiling, TransformArguments, WinogradInput, WinogradOutput
@@ -56,7 +56,7 @@ def convolve(
     positions = math.prod(scheme.cells for scheme in op.schemes)
     counts = tile_counts(op.schemes, op.window.dilations, result.shape[2:])
     tiles = result.shape[0] * product(counts)
-    dot = FLOATS if x.dtype == FLOAT32 else wide_dot(schedule.target)
+    dot = wide_dot(schedule.target) if is_byte(x.dtype) else dot_for(schedule.target, x.dtype, None)
     stages = (inputs, DTYPES[dot.left]), (outputs, DTYPES[dot.total])
     right = _prepare_weights(schedule, weights, op.schemes, tiles, dot)
     cached = _cached_blocks(schedule, tiles, positions * sum(count * dtype.itemsize for count, dtype in stages), right)
@@ -138,7 +138,7 @@ class _Transforms(NamedTuple):
     def input_call(self, x: View, pads: Sequence[Number], transformed: View) -> Call:
         picture = Expression([_as_picture(x)])
         arguments = self._arguments(picture, picture.bind_last_axis(), in_two_axes(pads, 0), transformed)
-        vectors = min(FLOAT_BYTES // transformed.dtype.itemsize, typical(x.shape[1]) // self.lanes)
+        vectors = min(2, typical(x.shape[1]) // self.lanes) if is_byte(x.dtype) else 1
         return Call(
             WinogradInput(self.op.schemes, DTYPE_NAMES[x.dtype], vectors), arguments, self.blocking.blocks.number
         )
@@ -188,18 +188,20 @@ def _prepare_weights(schedule: Schedule, weights: View, schemes: Schemes, tiles:
     def transform() -> Array:
         if dot is FLOATS:
             return _transformed(schedule, elements(weights), schemes, tile.vectors)
-        words = in_words(_transformed_integers(elements(weights), schemes), 1, dot, run=typical(weights.shape[1]))
+        words = in_words(_by_position(elements(weights), schemes), 1, dot, run=typical(weights.shape[1]))
         return packed_panels(words, 1, tile.vectors, lanes, schedule.threads)
 
-    return packed_right(schedule.memo.packed(weights, (schemes, tile.vectors, lanes), transform), 1, tile, dot)
+    return packed_right(
+        schedule.memo.packed(weights, (schemes, tile.vectors, lanes, dot.right), transform), 1, tile, dot
+    )
 
 
-def _transformed_integers(weights: Array, schemes: Schemes) -> Array:
-    """(positions, inputs, outputs). These small whole numbers are exact in float32."""
+def _by_position(weights: Array, schemes: Schemes) -> Array:
+    """(positions, inputs, outputs), for packing into words. Small whole numbers are exact in float32."""
     down, across = schemes
-    matrix = np.kron(down.filter_matrix(), across.filter_matrix()).round().astype(FLOAT32)
+    matrix = np.kron(down.filter_matrix(), across.filter_matrix())
     by_tap = weights.reshape(*weights.shape[:2], -1).swapaxes(1, 2).astype(FLOAT32)
-    return np.asarray(matrix @ by_tap, INT16).transpose(1, 2, 0)
+    return np.asarray((matrix.round() if down.is_whole else matrix).astype(FLOAT32) @ by_tap).transpose(1, 2, 0)
 
 
 def _transformed(schedule: Schedule, weights: Array, schemes: Schemes, vectors: int) -> Array:
