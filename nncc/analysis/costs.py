@@ -54,13 +54,25 @@ class Costs:
                 return window.taps * results
             case ops.Reduce():
                 return self.elements(node.inputs[0])
+            case ops.Attention():
+                queries, keys, *_ = node.inputs
+                widths = self.elements(queries, slice(-1, None)) + self.elements(node.output, slice(-1, None))
+                scores = self.elements(node.output, slice(-1)) * self.elements(keys, slice(-2, -1))
+                return scores * (2 * widths + 4)
+            case ops.Recurrent():
+                x, weights, recurrent, *_ = node.inputs
+                return 2 * self.elements(x, slice(2)) * (self.elements(weights) + self.elements(recurrent))
+            case ops.LayerNorm(rms=rms):
+                return (len(node.inputs) + (2 if rms else 4)) * results
+            case ops.Rotary():
+                return 3 * results
             case ops.BatchNorm():
                 return 2 * results
             case ops.Softmax():
                 return 4 * results
             case ops.Lrn(size):
                 return (2 * size + 1) * results
-            case ops.Elementwise() if not isinstance(node.op, ops.Cast):
+            case ops.Elementwise() if not isinstance(node.op, ops.Cast | ops.Declare):
                 return results
             case ops.If(then, otherwise):
                 return self._branch_flops(node.inputs[0].tensor.single, then, otherwise)

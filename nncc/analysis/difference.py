@@ -56,11 +56,13 @@ class Comparison:
         return self.message
 
 
-def compare(first: Graph, second: Graph | None, feeds: dict[str, Array], tolerance: float) -> Comparison:
+def compare(
+    first: Graph, second: Graph | None, feeds: dict[str, Array], tolerance: float, precision: str
+) -> Comparison:
     """Without a second graph, the native back end is held against the interpreter."""
     run = Run(first, feeds, "interpreter")
     if second is None:
-        other_run = Run(first, feeds, "native", followed=run)
+        other_run = Run(first, feeds, "native", followed=run, precision=precision)
     else:
         other_run = Run(second, carried_over(feeds, first, second), "interpreter", followed=run)
     if run.knows_its_scales and other_run.knows_its_scales:

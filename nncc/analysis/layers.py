@@ -7,7 +7,18 @@ from nncc.ir import ops
 from nncc.ir.graph import Graph, Node, Origin, Value
 from nncc.ir.padding import Window
 
-_WEIGHTY = (ops.Conv, ops.ConvTranspose, ops.Pool, ops.MatMul, ops.Pad, ops.Resize, ops.Loop, ops.If)
+_WEIGHTY = (
+    ops.Conv,
+    ops.ConvTranspose,
+    ops.Pool,
+    ops.MatMul,
+    ops.Pad,
+    ops.Resize,
+    ops.Attention,
+    ops.Recurrent,
+    ops.Loop,
+    ops.If,
+)
 """The ops that can be a layer's main work. Of two in one layer, the one listed first is."""
 _AROUND_THE_WORK = (ops.Transpose, ops.Quantize, ops.Dequantize)
 
@@ -76,7 +87,7 @@ def layers_of(graph: Graph) -> list[Layer]:
 def _gives_fixed_values(node: Node, fixed: set[Value]) -> bool:
     if isinstance(node.op, ops.Placeholder) or fixed.issuperset(node.outputs):
         return True
-    is_pure = node.op.folds or isinstance(node.op, ops.Dequantize)
+    is_pure = node.op.folds or isinstance(node.op, ops.Dequantize | ops.Unpack)
     return bool(node.inputs) and is_pure and fixed.issuperset(node.inputs)
 
 
@@ -102,8 +113,9 @@ def _parameters(layer: Layer, constants: list[Value]) -> list[Value]:
 
 
 def _as_stored(parameter: Value) -> Value:
-    """The integers behind weights that are dequantised, and perhaps moved after that."""
+    """The narrow numbers behind weights that are widened, and perhaps moved after that."""
     node = parameter.producer
     while node and isinstance(node.op, ops.Transpose | ops.Reshaping):
         node = node.inputs[0].producer
-    return node.inputs[0] if node and isinstance(node.op, ops.Dequantize) else parameter
+    is_widened = node and isinstance(node.op, ops.Dequantize | ops.Cast) and node.output.data is None
+    return node.inputs[0] if node and is_widened else parameter

@@ -31,9 +31,17 @@ _MOST_CANDIDATES = 12
 class Run:
     """A model's layers, with all their results."""
 
-    def __init__(self, graph: Graph, feeds: Mapping[str, Array], backend: str, followed: "Run | None" = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        feeds: Mapping[str, Array],
+        backend: str,
+        followed: "Run | None" = None,
+        precision: str = "f32",
+    ) -> None:
         """Where a quantised model's ties could round as those of `followed` did, they do."""
         original = graph
+        self._precision = precision
         graph = retype(ties.with_visible_roundings(graph), [_fed_type(value, feeds) for value in graph.inputs])
         self.outputs = graph.outputs
         self.layers = {value: layer for layer in layers_of(graph) for value in _results_of(layer)}
@@ -58,7 +66,7 @@ class Run:
 
     def _results(self, graph: Graph, feeds: Mapping[str, Array], backend: str, *, optimize: bool) -> dict[str, Any]:
         cut, given = ties.cut_at_roundings(graph, self.roundings) if self.roundings else (graph, {})
-        return Model(cut, backend, optimize=optimize).run({**feeds, **given})
+        return Model(cut, backend, optimize=optimize, precision=self._precision).run({**feeds, **given})
 
     def real(self, value: Value) -> Array:
         array = self.arrays[value]

@@ -166,6 +166,8 @@ def _steps(node: Node, source: Value, before: Shape, after: Shape) -> Steps:
             return {axis % rank: _resize_step(op, before[axis], after[axis]) for axis in op.axes}
         case ops.Softmax():
             return _irregular(axis % rank for axis in op.axes)
+        case ops.LayerNorm() if source is node.inputs[0]:
+            return _irregular(range(op.axis % rank, rank))
         case ops.Concat():
             return _irregular([op.axis % rank])
         case ops.Reduce(keep_axes=True):

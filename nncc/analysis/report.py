@@ -8,6 +8,7 @@ from nncc.analysis.costs import Costs
 from nncc.analysis.layers import Layer, layers_of
 from nncc.analysis.receptive_fields import Field, Fields, receptive_fields
 from nncc.analysis.sizes import FreeSizeSurvey, survey_free_sizes
+from nncc.interpreter.stored import packed_bits
 from nncc.ir import guards, ops
 from nncc.ir.dims import LONGEST_AXIS, Dim, Shape, Symbol, named
 from nncc.ir.graph import Graph, Node, Value
@@ -48,7 +49,7 @@ def _totals(graph: Graph, layers: list[Layer]) -> dict[str, Any]:
     return {
         "layers": len(layers),
         "parameters": sum(map(_NUMBERS.elements, parameters)),
-        "parameter_bytes": _NUMBERS.bytes(parameters),
+        "parameter_bytes": _stored_bytes(parameters),
         "flops": _NUMBERS.flops(nodes),
         "activation_bytes": _NUMBERS.bytes(results),
         "peak_activation_bytes": _NUMBERS.peak_bytes(graph, layers),
@@ -79,7 +80,7 @@ def _row(layer: Layer, fields: Fields, scales: Mapping[Value, Scale]) -> dict[st
         "padding": padding,
         "pads": pads and list(map(list, pads)),
         "parameters": sum(map(_NUMBERS.elements, layer.parameters)),
-        "parameter_bytes": _NUMBERS.bytes(layer.parameters),
+        "parameter_bytes": _stored_bytes(layer.parameters),
         "flops": _NUMBERS.flops(layer.nodes),
         "activation_bytes": _NUMBERS.bytes(layer.results),
         "formulas": _formulas(layer.nodes, layer.results),
@@ -117,6 +118,10 @@ def _unless_endless(field: Field | None) -> Field | None:
     if field is None or max(-field.first, field.last, abs(field.stride)) > LONGEST_AXIS:
         return None
     return field
+
+
+def _stored_bytes(parameters: Sequence[Value]) -> Dim:
+    return sum(_NUMBERS.bytes([value]) * packed_bits(value) // 8 for value in parameters)
 
 
 def _tensor(value: Value, scales: Mapping[Value, Scale]) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class Walk(NamedTuple):
 
 
 def with_visible_roundings(graph: Graph) -> Graph:
-    return expand(graph, keep=lambda node: not isinstance(node.op, ops.DynamicQuantize))
+    return expand(graph, keep=lambda node: not isinstance(node.op, ops.DynamicQuantize | ops.RoundBlocks))
 
 
 def rounds(node: Node) -> bool:

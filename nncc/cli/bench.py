@@ -15,6 +15,8 @@ from nncc.cli.options import (
     LevelOption,
     ModelArgument,
     NormalizeOption,
+    Precision,
+    PrecisionOption,
     ShapesOption,
     ThreadsOption,
     WeightsOption,
@@ -46,6 +48,7 @@ def command(
     normalize: NormalizeOption = None,
     backend: BackendOption = Backend.NATIVE,
     threads: ThreadsOption = None,
+    precision: PrecisionOption = Precision.F32,
     level: LevelOption = 1,
 ) -> None:
     """Measure a model's latency."""
@@ -56,7 +59,9 @@ def command(
 
     began = time.perf_counter()
     graph = nncc.load(model, weights=weights, input_shapes=parse_shapes(input_shape))
-    compiled = nncc.compile(graph, backend=backend.value, threads=threads, optimize=bool(level))
+    compiled = nncc.compile(
+        graph, backend=backend.value, threads=threads, optimize=bool(level), precision=precision.value
+    )
     feeds = read_feeds(graph.inputs, inputs, normalize, compiled.scales).arrays if inputs else sample_inputs(graph)
     compiled.run(feeds)
     first = time.perf_counter() - began

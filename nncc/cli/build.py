@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 import nncc
-from nncc.cli.options import ModelArgument, ShapesOption, WeightsOption, complain, parse_shapes
+from nncc.cli.options import (
+    ModelArgument,
+    Precision,
+    PrecisionOption,
+    ShapesOption,
+    WeightsOption,
+    complain,
+    parse_shapes,
+)
 
 
 def command(
@@ -16,12 +24,15 @@ def command(
         str, typer.Option("--name", metavar="NAME", help="The files' name, and the prefix of the C symbols.")
     ] = "net",
     target: Annotated[
-        str, typer.Option("--target", metavar="TARGET", help="host, x86-64, x86-64-avx2, x86-64-avx512 or aarch64.")
+        str, typer.Option("--target", metavar="TARGET", help="host, or a processor such as x86-64-avx2 or aarch64.")
     ] = "host",
     weights: WeightsOption = None,
     input_shape: ShapesOption = None,
+    precision: PrecisionOption = Precision.F32,
 ) -> None:
     """Write an object file and a C header, for fixed input sizes."""
     shapes = parse_shapes(input_shape)
-    code, header = nncc.build(model, output, name=name, target=target, weights=weights, input_shapes=shapes)
+    code, header = nncc.build(
+        model, output, name=name, target=target, weights=weights, input_shapes=shapes, precision=precision.value
+    )
     complain(f"wrote {code} and {header}")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import nncc
-from nncc.cli.options import NormalizeOption, ShapesOption, parse_shapes
+from nncc.cli.options import NormalizeOption, Precision, PrecisionOption, ShapesOption, parse_shapes
 
 
 def command(
@@ -28,6 +28,7 @@ def command(
     tolerance: Annotated[
         float, typer.Option(min=0, metavar="SHARE", help="Allowed error, as a share of a tensor's largest value.")
     ] = 1e-3,
+    precision: PrecisionOption = Precision.F32,
 ) -> None:
     """Name the first layer at which two models disagree. Exits 0 for same, 1 for different, 2 for trouble."""
     from nncc.data.feeds import read_feeds
@@ -36,6 +37,6 @@ def command(
 
     graph, other = load_pair(first, second, weights or [], parse_shapes(input_shape))
     inputs = read_feeds(graph.inputs, input, normalize, scales_of_ends(graph)).arrays if input else None
-    comparison = nncc.diff(graph, other, inputs=inputs, seed=seed, tolerance=tolerance)
+    comparison = nncc.diff(graph, other, inputs=inputs, seed=seed, tolerance=tolerance, precision=precision.value)
     print(comparison)
     raise typer.Exit(0 if comparison.same else 1)

@@ -28,6 +28,12 @@ class Backend(enum.StrEnum):
     INTERPRETER = "interpreter"
 
 
+class Precision(enum.StrEnum):
+    F32 = "f32"
+    BF16 = "bf16"
+    STRICT = "strict"
+
+
 class Normalization(enum.StrEnum):
     IMAGENET = "imagenet"
     CAFFE = "caffe"
@@ -48,6 +54,9 @@ ShapesOption = Annotated[
     typer.Option("--input-shape", metavar="[NAME=]SIZES", help="An input's shape, such as 1,3,224,224. Repeatable."),
 ]
 BackendOption = Annotated[Backend, typer.Option(help="Generated vector code, or the plain reference.")]
+PrecisionOption = Annotated[
+    Precision, typer.Option(help="bf16 lets products round to bfloat16; strict computes every product directly.")
+]
 ThreadsOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Threads.  [default: all usable cores]")]
 NormalizeOption = Annotated[
     Normalization | None,

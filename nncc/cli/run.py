@@ -15,6 +15,8 @@ from nncc.cli.options import (
     LevelOption,
     ModelArgument,
     NormalizeOption,
+    Precision,
+    PrecisionOption,
     ShapesOption,
     ThreadsOption,
     WeightsOption,
@@ -51,6 +53,7 @@ def command(
     ] = None,
     backend: BackendOption = Backend.NATIVE,
     threads: ThreadsOption = None,
+    precision: PrecisionOption = Precision.F32,
     level: LevelOption = 1,
     resume: Annotated[bool, typer.Option("--resume", help="For a folder: skip the rows already written.")] = False,
     workers: Annotated[
@@ -81,6 +84,7 @@ def command(
         backend=backend.value,
         threads=threads,
         optimize=bool(level),
+        precision=precision.value,
     )
     if folder:
         _run_folder(

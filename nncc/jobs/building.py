@@ -1,6 +1,7 @@
 """`build`: a model as an object file and a C header."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -20,6 +21,7 @@ from nncc.native.tracing.primitives import Block, Branch, OnHost, Repeat
 from nncc.passes import optimize
 from nncc.passes.halves import compute_in_float32
 from nncc.passes.unrolling import unroll_loops
+from nncc.runtime.model import check_precision
 
 Problems: TypeAlias = Iterator[tuple[Origin, str]]
 
@@ -32,9 +34,11 @@ def build(
     target: str = "host",
     weights: FilePath | None = None,
     input_shapes: InputShapes | None = None,
+    precision: str = "f32",
 ) -> tuple[Path, Path]:
     """Writes `NAME.o` and `NAME.h`, and gives their paths."""
-    processor = named(target)
+    check_precision(precision)
+    processor = replace(named(target), precision=precision)
     graph = load(source, weights=weights, input_shapes=input_shapes)
     with located(graph.source):
         graph.require_weights()

@@ -58,6 +58,7 @@ def diff(
     inputs: Mapping[str, Any] | None = None,
     seed: int = 0,
     tolerance: float = 1e-3,
+    precision: str = "f32",
 ) -> Comparison:
     """Runs two models, or one on both back ends. `tolerance` is a share of each tensor's largest value."""
     if not tolerance >= 0:  # NaN too
@@ -70,7 +71,7 @@ def diff(
         arrays = arrange(graph.inputs, inputs)
     names = [value.name for value in graph.inputs]
     feeds = dict(zip(names, map(np.asarray, arrays), strict=True))
-    return compare(graph, other, feeds, tolerance)
+    return compare(graph, other, feeds, tolerance, precision)
 
 
 def _sample_for_both(graph: Graph, other: Graph | None, seed: int) -> dict[str, Array]:

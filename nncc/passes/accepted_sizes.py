@@ -48,7 +48,7 @@ def nearest_sizes(graph: Graph, shapes: Sequence[tuple[int, ...] | None]) -> str
     advice = []
     for name, size in _given_sizes(graph, shapes).items():
         near = accepted[name].around(size)
-        if near and size not in accepted[name]:
+        if near and size and size not in accepted[name]:  # 0 is not surveyed, and is usual for a past
             advice.append(f"{' or '.join(map(str, near))} for {printable(name)} (not {size})")
     return f"the nearest sizes that fit are {', and '.join(advice)}" if advice else ""
 

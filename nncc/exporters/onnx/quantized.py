@@ -101,7 +101,8 @@ def quantizer(w: Writer, op: ops.Quantize | ops.Dequantize, node: Node) -> None:
     axis = None if scale.shape == () else op.axis
     if axis is not None and x.shape:
         axis %= len(x.shape)
-    w.write(f"{type(op).__name__}Linear", *node.inputs, axis=axis, block_size=op.block or None)
+    kind = "QuantizeLinear" if isinstance(op, ops.Quantize) else "DequantizeLinear"
+    w.write(kind, *node.inputs, axis=axis, block_size=op.block or None)
 
 
 @exports

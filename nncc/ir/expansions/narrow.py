@@ -6,7 +6,7 @@ from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.expansions.registry import expands
 from nncc.ir.graph import Value
-from nncc.ir.ops import Binary, Compare, Reduction, Unary
+from nncc.ir.ops import Binary, Reduction, Unary
 from nncc.ir.types import INT8, UINT8
 
 LARGEST_STEP = 127
@@ -32,8 +32,8 @@ def round_blocks(b: Builder, op: ops.RoundBlocks, x: Value) -> Value:
     size = compose.size(b, x, -1)
     count = b.div(b.add(size, op.block - 1), op.block)
     whole = b.apply(ops.Pad(ops.PadMode.CONSTANT), x, [-1], [0], b.sub(b.mul(count, op.block), size))
-    blocks = compose.reshape(b, whole, b.apply(ops.Shape(0, -1), x), count, op.block)
-    step = b.div(compose.reduce(b, Reduction.MAX, b.apply(Unary.ABS, blocks), [-1]), LARGEST_STEP)
-    divisor = compose.where(b, b.apply(Compare.EQUAL, step, 0), 1, step)
-    rounded = b.mul(b.apply(Unary.ROUND, b.div(blocks, divisor)), step)
-    return compose.take(b, b.apply(ops.Flatten(-2), rounded), -1, 0, size)
+    blocks = b.apply(ops.Flatten(0, -1), compose.reshape(b, whole, b.apply(ops.Shape(0, -1), x), count, op.block))
+    steps = b.div(compose.reduce(b, Reduction.MAX, b.apply(Unary.ABS, blocks), [1], keep=False), LARGEST_STEP)
+    zero = b.constant(0, INT8)
+    rounded = b.apply(ops.Dequantize(axis=0), b.apply(ops.Quantize(axis=0), blocks, steps, zero), steps, zero)
+    return compose.take(b, b.apply(ops.Reshape(), rounded, b.apply(ops.Shape(), whole)), -1, 0, size)

@@ -42,7 +42,7 @@ def unscaled(value: Value) -> tuple[float, Value]:
             return number, x
     if (pair := operands_of(value, Binary.DIV)) and (number := number_beside(pair[1], pair[0])):
         return 1 / number, pair[0]
-    return 1, value
+    return 1.0, value
 
 
 def factors_of(value: Value, whole: Value | None = None, steps_left: int = _FURTHEST_LOOK) -> Factors:

@@ -57,10 +57,10 @@ class HeadAttributes(Attributes):
             bias = b.add(padding, bias) if bias else padding
         ends = None
         if self.unidirectional:
-            # A lone query sees every key.
-            is_alone = b.apply(Compare.EQUAL, length_of(b, queries), 1)
-            first = compose.where(b, is_alone, length_of(b, shared[0]), first)
+            # The last query sees every key, even where there are more keys than queries.
             ends = b.add(query_places(b, queries, first), 1)
+            is_last = b.apply(Compare.EQUAL, ends, b.add(first, length_of(b, queries)))
+            ends = compose.where(b, is_last, length_of(b, shared[0]), ends)
         y = attend(b, ops.Attention(self.scale or None), [queries, *shared], bias, ends)
         return [joined_heads(b, y), *shared]
 
