@@ -1,7 +1,7 @@
 """Times nncc beside ONNX Runtime and OpenVINO, and prints a Markdown table.
 
 pip install onnxruntime && pip install --no-deps openvino
-python benchmarks/compare.py [NAME ...] [--threads 1 2] [--chart docs/performance.svg]
+python benchmarks/compare.py [NAME ...] [--threads 1 2] [--precision bf16] [--chart docs/performance.svg]
 """
 
 import argparse
@@ -20,16 +20,18 @@ from nncc.native.peak import peak_flops
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules.setdefault("openvino_telemetry", None)
 ROUNDS, ROUND_SECONDS, SETTLE_SECONDS = 4, 0.15, 0.12
+TOLERANCES = {"f32": 1e-4, "bf16": 3e-2}
 
 
-def engines(path, threads):
+def engines(path, threads, precision="f32"):
     import onnxruntime
     import openvino
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session, model = onnxruntime.InferenceSession(path, options), nncc.compile(path, threads=threads)
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    session = onnxruntime.InferenceSession(path, options)
+    model = nncc.compile(path, threads=threads, precision=precision)
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY"}
     request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
     return [
         lambda x: session.run(None, {"x": x})[0],
@@ -38,11 +40,11 @@ def engines(path, threads):
     ]
 
 
-def race(path, threads, tolerance=1e-4):
+def race(path, threads, tolerance, precision="f32"):
     """Each engine's lower-quartile seconds. They take turns, once the last one's workers have stopped spinning."""
     x, runners = (
         np.random.default_rng(0).standard_normal(nncc.load(path).inputs[0].shape, np.float32),
-        engines(path, threads),
+        engines(path, threads, precision),
     )
     expected, times = runners[0](x), [[] for _ in runners]
     assert np.abs(runners[-1](x) - expected).max() <= tolerance * np.abs(expected).max()
@@ -83,6 +85,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=list(NETWORKS))
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--precision", choices=list(TOLERANCES), default="f32")
     parser.add_argument("--chart", type=Path)
     arguments, ratios = parser.parse_args(), {}
     peak = max(peak_flops(1) for _ in range(10))
@@ -93,7 +96,7 @@ def main():
             path = Path(folder, "model.onnx")
             path.write_bytes(NETWORKS[name]().SerializeToString())
             for threads in arguments.threads:
-                times = race(path, threads)
+                times = race(path, threads, TOLERANCES[arguments.precision], arguments.precision)
                 ratios.setdefault(name, []).append(min(times[:2]) / times[2])
                 share = nncc.inspect(path)["totals"]["flops"] / times[2] / (peak * threads)
                 cells = " | ".join(f"{seconds * 1e3:.1f} ms" for seconds in times)

@@ -46,6 +46,15 @@ MODELS = {
         %y = quantized %c, %(0.125), %(9:i8), %d, %(0.0078125), %(0:i8), %(0.25), %(0:i8) \
             op=(conv kernel=[3,3] groups=20 padding=same)
         return %y""",
+    "attention": """
+        %x = input : f32[1,2,21,16]
+        %n = layer_norm %x epsilon=0.001 rms=true
+        %h = constant : f16[16,16]
+        %w = cast %h to=f32
+        %q = mat_mul %n, %w
+        %a = attention %q, %x, %n
+        %y = gelu %a
+        return %y""",
     "loop": """
         %x = input : f32[n,5]
         %yes = constant [true] : bool[]

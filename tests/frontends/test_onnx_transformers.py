@@ -92,6 +92,17 @@ def embedding(*others, **attributes):
     return model_of("EmbedLayerNormalization", *ids, *tables, floats(8), floats(8), *others, **attributes)
 
 
+def quantized_embedding(segments):
+    def five(make):
+        made = [Stored(make(shape)) for shape in [(20, 8), (9, 8), (2, 8), (8,), (8,)]]
+        return [*made[:2], made[2] if segments else None, *made[3:]]
+
+    ids = ints([[3, 19, 0]]), ints([[0, 1, 1]]) if segments else None
+    stored, scales = five(lambda shape: codes(*shape)), five(lambda _: np.float32(RANDOM.uniform(0.005, 0.02)))
+    operands = *ids, *stored, ints([[1, 1, 0]]), *scales, *five(lambda _: codes())
+    return model_of("QEmbedLayerNormalization", *operands, outputs=2, epsilon=1e-5)
+
+
 def sub_bytes(dtype, *shape):
     return Stored(RANDOM.integers(0, 8, shape).astype(helper.tensor_dtype_to_np_dtype(dtype)))
 
@@ -157,6 +168,8 @@ CASES = {
     ),
     "an embedding": embedding(ints([[1, 1, 0], [1, 0, 0]]), outputs=2),
     "an embedding at positions": embedding(None, ints([[8, 2, 3]]), outputs=3, epsilon=0.1),
+    "a quantised embedding": quantized_embedding(segments=True),
+    "a quantised embedding without segments": quantized_embedding(segments=False),
     **{kind: model_of(kind, floats(3, 20), floats(20)) for kind in ("BiasGelu", "FastGelu")},
     "QuickGelu": model_of("QuickGelu", floats(3, 20), alpha=1.3),
     "FusedConv": model_of(

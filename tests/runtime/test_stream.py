@@ -1,8 +1,11 @@
+import itertools
+import runpy
+
 import numpy as np
 import pytest
 
 import nncc
-from tests.support.graphs import assert_close, graph_of
+from tests.support.graphs import ROOT, assert_close, graph_of
 from tests.support.plans import watched_plans
 
 DECODER = """
@@ -126,3 +129,27 @@ def test_streams_and_plain_calls_share_a_cached_model(tmp_path):
         plain = model.run(tokens(3) | empty)
         assert plain["present"].base is None
         assert_close({"y": streamed["y"]}, {"y": plain["y"]}, 0)
+
+
+def test_the_example_continues_a_text_as_whole_calls_would():
+    text = """
+        %input_ids = input : i64[1,n]
+        %past_key_values.0 = input : f32[1,1,p,8]
+        %table = constant : f32[30,1,8]
+        %rows = gather %table, %input_ids
+        %new = transpose %rows perm=[0,2,1,3]
+        %present.0 = concat %past_key_values.0, %new axis=2
+        %mixed = attention %new, %present.0, %present.0 scale=-9.0
+        %far = mul %mixed, %(30.0)
+        %erratic = sin %far
+        %flat = reshape %erratic, %[1,-1,8]
+        %words = constant : f32[8,30]
+        %logits = mat_mul %flat, %words
+        return %logits, %present.0"""
+    model, expected = decoder(text), [3, 1, 4]
+    continuation = runpy.run_path(str(ROOT / "examples/generate.py"))["continuation"](model, list(expected))
+    for token in itertools.islice(continuation, 12):
+        logits = model.run({"input_ids": [expected], "past_key_values.0": np.zeros((1, 1, 0, 8))})["logits"]
+        expected.append(logits[0, -1].argmax())
+        assert token == expected[-1]
+    assert len(set(expected[3:])) > 1

@@ -81,7 +81,8 @@ class Importer:
         while len(inputs) > len(named) and inputs[-1] is None:
             inputs.pop()
         surplus = inputs[len(named) :]
-        if surplus and (not self._is_variadic or None in surplus):
+        rest = next((each for each in self._parameters if each.kind is Parameter.VAR_POSITIONAL), None)
+        if surplus and (rest is None or (None in surplus and rest.annotation != Value | None)):
             raise ModelError(f"it cannot take these {len(inputs)} inputs")
         for index, parameter in enumerate(named):
             absent = index >= len(inputs) or (inputs[index] is None and parameter.annotation is Value)
@@ -96,10 +97,6 @@ class Importer:
     @functools.cached_property
     def _named_inputs(self) -> list[Parameter]:
         return [parameter for parameter in self._parameters if parameter.kind is Parameter.POSITIONAL_OR_KEYWORD]
-
-    @functools.cached_property
-    def _is_variadic(self) -> bool:
-        return any(parameter.kind is Parameter.VAR_POSITIONAL for parameter in self._parameters)
 
     @functools.cached_property
     def _keywords(self) -> list[Parameter]:

@@ -16,8 +16,8 @@ from nncc.ir.types import FLOAT32, INT8, UINT8, Array
 from nncc.native.lowering.layers.packing import packed_panels
 from nncc.native.tracing.primitives import NarrowMatrix
 
-_WEIGHTS_AT_ONCE = 1 << 20
-"""The copies that are made of a whole matrix would be the peak of a model's memory."""
+_WEIGHTS_AT_ONCE = 1 << 18
+"""The copies that are made of a whole matrix would leave the cache, and be the peak of a model's memory."""
 
 
 def packed_narrow(matrix: NarrowMatrix, vectors: int, lanes: int) -> Array:

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 from nncc.errors import ModelError
 from nncc.frontends.onnx.operators.normalization import normalized, statistics
+from nncc.frontends.onnx.operators.quantized import scaled
 from nncc.frontends.onnx.operators.registry import MICROSOFT, imports
-from nncc.ir import compose, ops
+from nncc.ir import compose, ops, steps
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Compare, Reduction
 from nncc.ir.types import INT32
 
 _EPSILON = 1e-12
+_STORED = 5
 
 
 @imports("SkipLayerNormalization", domain=MICROSOFT)
@@ -79,3 +81,20 @@ def embed_layer_normalization(
     ones = b.cast(b.apply(Compare.EQUAL, mask, 1), INT32) if mask else b.cast(b.mul(words, 0), INT32)
     counts = compose.reduce(b, Reduction.SUM, ones, [1], keep=False)
     return normalized(b, ops.LayerNorm(epsilon), total, gain, shift), counts, total
+
+
+@imports("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embed_layer_normalization(
+    b: Builder, words: Value, segments: Value | None = None, *others: Value | None, epsilon: float = _EPSILON
+) -> Sequence[Value]:
+    """The three tables, the gain and the shift, then the mask, then the scales and the zero points of those five."""
+    if len(others) != 3 * _STORED + 1:
+        raise ModelError(f"it needs {3 * _STORED + 3} inputs, but has {len(others) + 2}")
+    mask = others[_STORED]
+    triples = zip(others[:_STORED], others[_STORED + 1 : -_STORED], others[-_STORED:], strict=True)
+    reals = [x and scale and steps.dequantized(b, scaled(b, x, scale, zero)) for x, scale, zero in triples]
+    word_table, position_table, segment_table, gain, shift = reals
+    if not (word_table and position_table and gain and shift):
+        raise ModelError("a table, the gain, the shift or one of their scales is missing")
+    tables = word_table, position_table, segment_table
+    return embed_layer_normalization(b, words, segments, *tables, gain, shift, mask, epsilon=epsilon)[:2]
