@@ -49,8 +49,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "onnx_backend":
-        return importlib.import_module("nncc.onnx_backend")
+    if name in ("onnx_backend", "onnxruntime"):
+        return importlib.import_module(f"nncc.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'nncc' has no attribute {name!r}")
     return getattr(importlib.import_module(f"nncc.{_HOMES[name]}"), name)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nncc.errors import InputError, located
-from nncc.files import FilePath, as_path
+from nncc.files import Contents, FilePath, Readable, as_file, as_path
 from nncc.runtime import Model
 from nncc.runtime.blueprint import Request
 
@@ -16,20 +16,22 @@ if TYPE_CHECKING:
     from nncc.ir.input_shapes import InputShapes
 
 Source: TypeAlias = FilePath | Any
-"""A model's path, a `Graph`, or an `onnx.ModelProto`."""
+"""A model's path or bytes, a `Graph`, or an `onnx.ModelProto`."""
 
 
-def load(source: Source, *, weights: FilePath | None = None, input_shapes: InputShapes | None = None) -> Graph:
+def load(
+    source: Source, *, weights: FilePath | Contents | None = None, input_shapes: InputShapes | None = None
+) -> Graph:
     """Imports a model and infers its shapes and pads. `input_shapes` overrides even the sizes that it fixes."""
     from nncc.frontends.loading import load_model
 
-    return load_model(source, weights, input_shapes)
+    return load_model(*_files(source, weights), input_shapes)
 
 
 def compile(
     source: Source,
     *,
-    weights: FilePath | None = None,
+    weights: FilePath | Contents | None = None,
     input_shapes: InputShapes | None = None,
     outputs: Sequence[str] | None = None,
     backend: str = "native",
@@ -41,18 +43,20 @@ def compile(
     if isinstance(outputs, str):
         outputs = [outputs]
     names = None if outputs is None else list(outputs)
+    model, weights_file = _files(source, weights)
 
     def chosen_part() -> Graph:
+        from nncc.frontends.loading import load_model
         from nncc.passes.dead_code import select_outputs
 
-        graph = load(source, weights=weights, input_shapes=input_shapes)
+        graph = load_model(model, weights_file, input_shapes)
         with located(graph.source):
             return graph if names is None else select_outputs(graph, names)
 
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(model, Readable):
         return Model(chosen_part(), backend, threads, optimize, precision)
-    paths = [as_path(path) for path in (source, weights) if path is not None]
-    return Model(Request(chosen_part, paths, options=(input_shapes, names)), backend, threads, optimize, precision)
+    files = [model] if weights_file is None else [model, weights_file]
+    return Model(Request(chosen_part, files, options=(input_shapes, names)), backend, threads, optimize, precision)
 
 
 def save(graph: Graph, path: FilePath, *, opset: int | None = None) -> None:
@@ -63,3 +67,9 @@ def save(graph: Graph, path: FilePath, *, opset: int | None = None) -> None:
     if not isinstance(graph, Graph):
         raise InputError(f"save takes a graph from nncc.load, not a {type(graph).__name__}")
     export(graph, as_path(path), opset)
+
+
+def _files(source: Source, weights: FilePath | Contents | None) -> tuple[object, Readable | None]:
+    """A source that is no file stays as it is."""
+    model = as_file(source) if isinstance(source, str | os.PathLike | Contents) else source
+    return model, None if weights is None else as_file(weights)

@@ -44,6 +44,10 @@ class ModelError(NnccError):
     """A model file is unreadable or contradicts itself."""
 
 
+class DamagedError(ModelError):
+    """A file is cut short, garbled, or no model at all."""
+
+
 class ShapeError(ModelError):
     """An operator does not fit the shapes or element types of its operands."""
 

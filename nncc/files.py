@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -13,8 +13,28 @@ from nncc.errors import InputError, NnccError
 from nncc.watching import watch
 
 FilePath: TypeAlias = str | os.PathLike[str]
+Contents: TypeAlias = bytes | bytearray | memoryview
 
 _SNIFFED_BYTES = 200
+
+
+class InMemory:
+    """A file's contents, given in place of its path."""
+
+    suffix = ""
+
+    def __init__(self, contents: Contents) -> None:
+        self.contents = bytes(contents)  # weights are views of it, so it must not change
+
+    def __str__(self) -> str:
+        return "<bytes>"
+
+
+Readable: TypeAlias = Path | InMemory
+
+
+def as_file(given: FilePath | Contents) -> Readable:
+    return InMemory(given) if isinstance(given, Contents) else as_path(given)
 
 
 def as_path(path: FilePath) -> Path:
@@ -23,16 +43,18 @@ def as_path(path: FilePath) -> Path:
     return Path(os.fsdecode(path))
 
 
-def read_bytes(path: Path, limit: int = -1) -> bytes:
-    with _reading(path) as file:
+def read_bytes(path: Readable, limit: int = -1) -> bytes:
+    with reading(path) as file:
         return file.read(limit)
 
 
-def read_range(path: Path, start: int = 0, length: int | None = None) -> memoryview:
+def read_range(path: Readable, start: int = 0, length: int | None = None) -> memoryview:
     """Up to `length` bytes, in memory from NumPy, whose large pages make reading weights faster."""
     import numpy as np
 
-    with _reading(path) as file:
+    if isinstance(path, InMemory):
+        return memoryview(path.contents)[start:][:length]
+    with reading(path) as file:
         available = max(os.fstat(file.fileno()).st_size - start, 0)
         size = available if length is None else min(length, available)
         data = np.empty(size, np.uint8).data
@@ -43,7 +65,10 @@ def read_range(path: Path, start: int = 0, length: int | None = None) -> memoryv
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[BufferedReader]:
+def reading(path: Readable) -> Iterator[BufferedReader | BytesIO]:
+    if isinstance(path, InMemory):
+        yield BytesIO(path.contents)
+        return
     try:
         if path.exists() and not path.is_file():
             kind = "a folder" if path.is_dir() else "not an ordinary file"
@@ -55,7 +80,7 @@ def _reading(path: Path) -> Iterator[BufferedReader]:
         raise NnccError(f"{path}: cannot be read: {_reason(error)}") from None
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Readable) -> str:
     return decode(read_bytes(path))
 
 

@@ -2,10 +2,10 @@
 
 import re
 import zipfile
-from pathlib import Path
+from contextlib import suppress
 
-from nncc.errors import ModelError
-from nncc.files import decode, read_bytes
+from nncc.errors import DamagedError
+from nncc.files import Readable, decode, read_bytes, reading
 
 SUFFIXES = {
     ".onnx": "onnx",
@@ -36,6 +36,7 @@ _IMPOSTORS = {
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd": f"a compressed archive; {_UNPACK}",
     rb"(?s).{257}ustar": f"a tar archive; {_UNPACK}",
     rb"(?s)\x80[\x02-\x05][\x8a\x95c}\](]": _CHECKPOINT,
+    rb"(?s).{4}ORTM": "in ONNX Runtime's private .ort format; give the .onnx file that it was made from",
     rb"\x89HDF": "an HDF5 file, such as Keras writes; convert the model to ONNX or TFLite",
     rb"\x89PNG|\xff\xd8\xff": "a picture, not a model; the model comes first on the command line",
     rb"\x93NUMPY": "a NumPy array, not a model; the model comes first on the command line",
@@ -43,13 +44,13 @@ _IMPOSTORS = {
 }
 
 
-def recognize(path: Path, otherwise: str = "") -> str:
+def recognize(path: Readable, otherwise: str = "") -> str:
     """The format's name. Contents count before the suffix, where they tell."""
     head = read_bytes(path, _HEAD_BYTES)
     if not head and otherwise:
         return otherwise  # the weights of a net that has none
     if not head:
-        raise ModelError(f"{path}: the file is empty; download or export it again")
+        raise DamagedError(f"{path}: the file is empty; download or export it again")
     if marked := _marked_format(path, head):
         return marked
     text = decode(head)
@@ -68,10 +69,10 @@ def recognize(path: Path, otherwise: str = "") -> str:
         return "caffe"
     if head.startswith(_ONNX_START):
         return "onnx"
-    raise ModelError(f"{path}: its format is not one that nncc reads ({', '.join(SUFFIXES)})")
+    raise DamagedError(f"{path}: its format is not one that nncc reads ({', '.join(SUFFIXES)})")
 
 
-def _marked_format(path: Path, head: bytes) -> str | None:
+def _marked_format(path: Readable, head: bytes) -> str | None:
     """The format that the first bytes name, if they do. Refuses a file that they show to be no model."""
     if format := _FLATBUFFER_MARKS.get(head[4:8]):
         return format
@@ -81,18 +82,16 @@ def _marked_format(path: Path, head: bytes) -> str | None:
         return _zip_format(path)
     for pattern, description in _IMPOSTORS.items():
         if re.match(pattern, head):
-            raise ModelError(f"{path}: this is {description}")
+            raise DamagedError(f"{path}: this is {description}")
     return None
 
 
-def _zip_format(path: Path) -> str:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
-        names = []
+def _zip_format(path: Readable) -> str:
+    names = []
+    with reading(path) as file, suppress(zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        names = zipfile.ZipFile(file).namelist()
     if any(name.endswith(".pkl") for name in names):
-        raise ModelError(f"{path}: this is {_CHECKPOINT}")
+        raise DamagedError(f"{path}: this is {_CHECKPOINT}")
     if "nncc-format" in names or (not names and path.suffix.lower() == ".nncc"):
         return "nncc"
-    raise ModelError(f"{path}: this is a zip archive; {_UNPACK}")
+    raise DamagedError(f"{path}: this is a zip archive; {_UNPACK}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nncc.errors import ModelError
+from nncc.errors import DamagedError
 
 VARINT = 0
 FIXED64 = 1
@@ -65,8 +65,8 @@ def varint(data: memoryview, start: int) -> tuple[int, int]:
     raise damaged()
 
 
-def damaged() -> ModelError:
-    return ModelError("the file is cut short or damaged; download or copy it again")
+def damaged() -> DamagedError:
+    return DamagedError("the file is cut short or damaged; download or copy it again")
 
 
 def _varint_bytes(number: int) -> bytes:

@@ -6,6 +6,8 @@ from nncc.interpreter.rules import computes, integers, result_shape
 from nncc.ir.ops import BitCast, Determinant, Fourier, Random, Requantize, Unpack
 from nncc.ir.types import FLOAT64, INT64, Array
 
+_seeds: "np.random.SeedSequence | None" = None
+
 
 @computes(Determinant)
 def determinant(op: Determinant, x: Array) -> Array:
@@ -25,9 +27,19 @@ def fourier(op: Fourier, x: Array, axis: Array) -> Array:
 
 @computes(Random)
 def random(op: Random, shape: Array) -> Array:
-    generator = np.random.default_rng(None if op.seed is None else abs(op.seed))
+    generator = np.random.default_rng(_next_seed() if op.seed is None else abs(op.seed))
     draw = generator.standard_normal if op.normal else generator.random
     return draw(integers(shape), np.float32)
+
+
+def seed_draws(seed: int | None) -> None:
+    """Makes the draws of ops without a seed of their own repeat from one process to the next."""
+    global _seeds
+    _seeds = None if seed is None else np.random.SeedSequence(abs(seed))
+
+
+def _next_seed() -> "np.random.SeedSequence | None":
+    return _seeds and _seeds.spawn(1)[0]
 
 
 @computes(BitCast)

@@ -1,17 +1,20 @@
-"""The `.nncc` file: a zip of a format version, the graph's text, and its large constants as `.npy` arrays."""
+"""The `.nncc` file: a zip of a format version, the graph's text, its description, and large constants as `.npy`."""
 
 import functools
 import io
+import json
 import math
 import tokenize
 import zipfile
 import zlib
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 
 from nncc import limits
-from nncc.errors import ModelError, UnsupportedError, quoted
+from nncc.description import Description, no_description
+from nncc.errors import DamagedError, UnsupportedError, quoted
 from nncc.ir.builder import Fold
 from nncc.ir.graph import Graph
 from nncc.ir.text.parser import parse
@@ -22,6 +25,8 @@ FORMAT_VERSIONS = ("1", "2")
 """A file has the first that knows all its ops, so that earlier releases open what they can."""
 VERSION_ENTRY = "nncc-format"
 GRAPH_ENTRY = "graph.txt"
+DESCRIPTION_ENTRY = "description.json"
+"""Optional, and in no version: a release that does not know it reads the rest."""
 
 _VERSION_OF_SUB_BYTES = 2
 _LONGEST_VERSION = 20
@@ -47,6 +52,9 @@ def write_archive(graph: Graph, file: BinaryIO) -> None:
         # A bare ZipInfo has a fixed date, so one graph always gives the same bytes.
         archive.writestr(zipfile.ZipInfo(VERSION_ENTRY), f"{version}\n")
         archive.writestr(zipfile.ZipInfo(GRAPH_ENTRY), text + "\n", zipfile.ZIP_DEFLATED)
+        if graph.description != no_description():
+            description = json.dumps(graph.description._asdict())
+            archive.writestr(zipfile.ZipInfo(DESCRIPTION_ENTRY), description, zipfile.ZIP_DEFLATED)
         for number, array in arrays.values():
             stored = np.ascontiguousarray(array.view(_RECORDS.get(array.dtype, array.dtype)))
             with archive.open(zipfile.ZipInfo(_constant_entry(number)), "w", force_zip64=True) as entry:
@@ -66,7 +74,20 @@ def read_archive(file: BinaryIO, fold: Fold | None = None) -> Graph:
             known = " and ".join(FORMAT_VERSIONS)
             raise UnsupportedError(f"its format version is {shown}, but this nncc reads {known}; upgrade nncc")
         fetch = functools.cache(lambda number: _array(_read(archive, _constant_entry(number))))
-        return parse(_read(archive, GRAPH_ENTRY).decode(errors="replace"), fetch, fold)
+        graph = parse(_read(archive, GRAPH_ENTRY).decode(errors="replace"), fetch, fold)
+        if DESCRIPTION_ENTRY not in archive.namelist():
+            return graph
+        return replace(graph, description=_description(_read(archive, DESCRIPTION_ENTRY)))
+
+
+def _description(text: bytes) -> Description:
+    try:
+        description = Description(**json.loads(text))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise _damaged(error) from None
+    if not description.is_well_formed:
+        raise _damaged(f"a field of {DESCRIPTION_ENTRY} has the wrong type")
+    return description
 
 
 def _constant_entry(number: int) -> str:
@@ -95,5 +116,5 @@ def _array(data: bytes) -> Array:
     return array.view(_RECORDED.get(dtype, dtype))
 
 
-def _damaged(reason: object) -> ModelError:
-    return ModelError(f"the file is damaged or cut short ({reason}); save or download it again")
+def _damaged(reason: object) -> DamagedError:
+    return DamagedError(f"the file is damaged or cut short ({reason}); save or download it again")

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from nncc import limits
+from nncc.description import Description, no_description
 from nncc.errors import ModelError, ShapeError, located, quoted
 from nncc.ir.dims import describe, is_static
 from nncc.ir.graph import Graph, Node, Origin, Value, subgraphs
@@ -144,14 +145,17 @@ class Builder:
         node.outputs = tuple([Value("", type, node, data) for type, data in results])
         return node
 
-    def finish(self, outputs: Mapping[str, Value] | Iterable[Value], source: str = "") -> Graph:
+    def finish(
+        self, outputs: Mapping[str, Value] | Iterable[Value], source: str = "", description: Description | None = None
+    ) -> Graph:
         """The graph. In a mapping, each output takes its key as its name."""
         if isinstance(outputs, Mapping):
             outputs = [self._as_output(value, name) for name, value in outputs.items()]
         results = tuple(outputs)
         if not results:
             raise ModelError("the model has no outputs")
-        return Graph(tuple(self.inputs), tuple(self.nodes), results, self.pinned, source)
+        description = description or no_description()
+        return Graph(tuple(self.inputs), tuple(self.nodes), results, self.pinned, source, description)
 
     def _as_output(self, value: Value, name: str) -> Value:
         return value if value.name == name else self.named(value, name)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from nncc.description import Description, no_description
 from nncc.errors import ModelError, ShapeError, quoted
 from nncc.ir.dims import Shape
 from nncc.ir.op import Op
@@ -118,6 +119,12 @@ class Graph:
     """Whether the inputs' declared sizes were built into the nodes, so that they can no longer be overridden."""
     source: str = ""
     """The file that messages name."""
+    description: Description = field(default_factory=no_description)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """As the file gave it: class names, say, or an alphabet."""
+        return self.description.metadata
 
     @property
     def has_weights(self) -> bool:

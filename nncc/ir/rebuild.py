@@ -34,7 +34,7 @@ def rebuild(
     else:
         for value, type in zip(graph.inputs, inputs, strict=True):
             b.input(value.name, type)
-    return b.finish(_walk(b, graph, b.inputs, visit), graph.source)
+    return b.finish(_walk(b, graph, b.inputs, visit), graph.source, graph.description)
 
 
 def inline(b: Builder, graph: Graph, operands: Sequence[Value]) -> list[Value]:

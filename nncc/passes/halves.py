@@ -44,7 +44,7 @@ class _Widening:
             with b.layer(node.origin):
                 for before, after in zip(node.outputs, self._results(node), strict=True):
                     self._define(before, after)
-        return b.finish(map(self._output, old.outputs), old.source)
+        return b.finish(map(self._output, old.outputs), old.source, old.description)
 
     def _define(self, old: Value, new: Value) -> None:
         self._values[old] = new

@@ -6,14 +6,15 @@ import functools
 import gc
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from nncc.execution import cache
 from nncc.execution.processors import processor_identity
 from nncc.execution.shelf import Shelf
+from nncc.files import InMemory, Readable
 from nncc.runtime.header import Header
 from nncc.watching import Watched, warn, watching
 
@@ -28,7 +29,7 @@ class Request(NamedTuple):
     """A model in files, and all else that its graph depends on."""
 
     load: Callable[[], Graph]
-    paths: Sequence[Path]
+    files: Sequence[Readable]
     options: object
 
 
@@ -128,11 +129,16 @@ def _key(request: Request, optimize: bool) -> str | None:
     """The files' stamps are no part of it, so that a new version of a model takes the old one's place."""
     limits = sorted(item for item in os.environ.items() if item[0].startswith("NNCC_MAX_"))
     try:
-        # Messages name a file as it was given.
-        paths = [(str(path), str(path.absolute())) for path in request.paths]
-        return cache.key_of(paths, _plain(request.options), optimize, limits, processor_identity())
+        files = list(map(_identity, request.files))
+        return cache.key_of(files, _plain(request.options), optimize, limits, processor_identity())
     except (TypeError, OSError):
         return None
+
+
+def _identity(file: Readable) -> object:
+    if isinstance(file, InMemory):
+        return xxhash.xxh3_128_hexdigest(file.contents)
+    return str(file), str(file.absolute())  # messages name a file as it was given
 
 
 def _plain(option: object) -> object:

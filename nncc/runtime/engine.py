@@ -77,7 +77,7 @@ class Engine:
         self._last_shapes = shapes
         if self._repeats == _REPEATS_BEFORE_A_REPLAY and self._workspaces.are_small and can_replay(program.image):
             header = self._blueprint.header
-            self._replays = [program.record(operands, [*(port.name for port in header.ports), *header.output_names])]
+            self._replays = [program.record(operands, [port.name for port in (*header.inputs, *header.outputs)])]
 
     def _interpreted(self, operands: Sequence[Any], times: list[StepTime] | None) -> list[Any]:
         """It nearly always raises, and says what is wrong where. Shapes are checked first, which costs no memory."""

@@ -5,15 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nncc.description import Description
+
 FREE = -1
 
 
 class Port(NamedTuple):
-    """An input. Only a tensor of known rank has `sizes`, each a number or `FREE`."""
+    """An input or an output. Only a tensor of known rank has `sizes`, each a number or `FREE`."""
 
     name: str
     dtype: np.dtype[Any]
     sizes: tuple[int, ...] | None
+    containers: tuple[str, ...]
+    """What holds its tensors, from the outside in: "optional", "sequence"."""
 
     def takes(self, given: object) -> bool:
         if type(given) is not np.ndarray or given.dtype != self.dtype or self.sizes is None:
@@ -25,17 +29,18 @@ class Port(NamedTuple):
 
 
 class Header(NamedTuple):
-    ports: tuple[Port, ...]
-    output_names: tuple[str, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
     has_one_case: bool
     """Whether its plan can be made before any input is seen."""
     source: str
     scales: dict[str, tuple[float, int]]
     """Of the quantised inputs and outputs, by name."""
+    description: Description
 
     def as_they_are(self, feeds: Mapping[str, Any]) -> list[Any] | None:
         """The feeds in order, unless any has to be converted or refused, which `feeds.arrange` does."""
-        if type(feeds) is not dict or len(feeds) != len(self.ports):
+        if type(feeds) is not dict or len(feeds) != len(self.inputs):
             return None
-        operands = [feeds.get(port.name) for port in self.ports]
-        return operands if all(map(Port.takes, self.ports, operands)) else None
+        operands = [feeds.get(port.name) for port in self.inputs]
+        return operands if all(map(Port.takes, self.inputs, operands)) else None

@@ -63,11 +63,16 @@ class Model:
         return self._blueprint.ends.outputs
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """As the file gave it: class names, say, or an alphabet."""
+        return dict(self.header.description.metadata)
+
+    @property
     def scales(self) -> dict[str, Scale]:
         """By name, for each input and output whose integers stand for real numbers."""
         from nncc.ir.scales import Scale
 
-        return {name: Scale(*numbers) for name, numbers in self._blueprint.header.scales.items()}
+        return {name: Scale(*numbers) for name, numbers in self.header.scales.items()}
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the model's order."""
@@ -87,10 +92,12 @@ class Model:
         if self._engine and (outputs := self._engine.replay(inputs)):
             return outputs
         results = self._call(inputs, None, carried)
-        return dict(zip(self._blueprint.header.output_names, results, strict=True))
+        return dict(zip(self._output_names, results, strict=True))
 
     def _start(self, blueprint: Blueprint) -> None:
         self._blueprint = blueprint
+        self.header = blueprint.header
+        self._output_names = [port.name for port in self.header.outputs]
         self.threads = 1
         self._engine = None
         if self.backend == "native":
@@ -101,8 +108,8 @@ class Model:
     def _call(
         self, inputs: Mapping[str, Any], times: list[StepTime] | None, carried: tuple[Carry, ...] = ()
     ) -> list[Any]:
-        with located(self._blueprint.header.source):
-            operands = self._blueprint.header.as_they_are(inputs) or self._arranged(inputs)
+        with located(self.header.source):
+            operands = self.header.as_they_are(inputs) or self._arranged(inputs)
             try:
                 return self._engine.run(operands, times, carried) if self._engine else self._interpret(operands, times)
             except ShapeError as error:
@@ -131,8 +138,7 @@ class Model:
         archive = io.BytesIO()
         write_archive(self._blueprint.graph, archive)
         kept = {"backend": self.backend, "precision": self.precision, "_wanted_threads": self._wanted_threads}
-        header = self._blueprint.header
-        return kept | {"archive": archive.getvalue(), "source": header.source, "scales": header.scales}
+        return kept | {"archive": archive.getvalue(), "source": self.header.source, "scales": self.header.scales}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Compiles anew, for the processor on which the model has arrived."""

@@ -8,7 +8,7 @@ from nncc.errors import ShapeError, located
 from nncc.execution.image import Carry, Image
 from nncc.ir.graph import Graph, Value
 from nncc.ir.scales import scales_of_ends
-from nncc.ir.types import Array
+from nncc.ir.types import Array, SequenceType, TensorType, Type
 from nncc.native.compiler import Compiler
 from nncc.native.tracing.graph import deciding_inputs, trace
 from nncc.passes.halves import compute_in_float32
@@ -24,17 +24,21 @@ def prepared(graph: Graph, *, optimize: bool) -> Blueprint:
         graph = compute_in_float32(graph)
         if optimize:
             graph = passes.optimize(graph)
-    ports = tuple(map(_port, graph.inputs))
-    output_names = tuple(value.name for value in graph.outputs)
-    has_one_case = all(port.sizes is not None and FREE not in port.sizes for port in ports)
-    header = Header(ports, output_names, has_one_case and not deciding_inputs(graph), graph.source, scales)
-    return Blueprint(header, graph)
+    inputs, outputs = tuple(map(_port, graph.inputs)), tuple(map(_port, graph.outputs))
+    are_fixed = all(port.sizes is not None and FREE not in port.sizes for port in inputs)
+    has_one_case = are_fixed and not deciding_inputs(graph)
+    return Blueprint(Header(inputs, outputs, has_one_case, graph.source, scales, graph.description), graph)
 
 
 def _port(value: Value) -> Port:
-    if value.shape is None:
-        return Port(value.name, value.dtype, None)
-    return Port(value.name, value.dtype, tuple(size if isinstance(size, int) else FREE for size in value.shape))
+    sizes = None if value.shape is None else tuple(size if isinstance(size, int) else FREE for size in value.shape)
+    return Port(value.name, value.dtype, sizes, _containers(value.type))
+
+
+def _containers(type: Type) -> tuple[str, ...]:
+    if isinstance(type, TensorType):
+        return ()
+    return "sequence" if isinstance(type, SequenceType) else "optional", *_containers(type.element)
 
 
 class Planner:

@@ -22,14 +22,15 @@ class Stream:
 
     def __init__(self, blueprint: Blueprint, run: Run, carried: Mapping[str, str]) -> None:
         header = blueprint.header
-        names = [port.name for port in header.ports]
+        names = [port.name for port in header.inputs]
+        output_names = [port.name for port in header.outputs]
         with located(header.source):
             if not isinstance(carried, Mapping):
                 raise InputError(
                     f"stream takes a dict from input names to output names, not a {type(carried).__name__}"
                 )
             pairs = [
-                Carry(_place("input", input, names), _place("output", output, header.output_names))
+                Carry(_place("input", input, names), _place("output", output, output_names))
                 for input, output in carried.items()
             ]
             for input, output in pairs:
@@ -40,13 +41,13 @@ class Stream:
         self._kept_outputs = set(carried.values())
         # What feeds two inputs cannot grow in the place of one.
         alone = (pair for pair in pairs if sum(other.output == pair.output for other in pairs) == 1)
-        self._may_grow = tuple(sorted(pair for pair in alone if FREE in (header.ports[pair.input].sizes or ())))
+        self._may_grow = tuple(sorted(pair for pair in alone if FREE in (header.inputs[pair.input].sizes or ())))
         self._state: dict[str, Any] = {}
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs that are not carried. A carried input that is given replaces the state; a failure leaves it."""
         feeds = {**self._state, **self._owned(inputs)}
-        if len(feeds) < len(self._blueprint.header.ports):
+        if len(feeds) < len(self._blueprint.header.inputs):
             feeds |= self._first_states(feeds)
         outputs = self._run(feeds, self._may_grow)
         self._state = {input: outputs[output] for input, output in self._carried.items()}

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
+from nncc.description import Description
 from nncc.errors import InputError, UnsupportedError, refuse_layers
 from nncc.exporters.onnx.composites import opset_for, with_own_operators
 from nncc.exporters.onnx.operators import write_node
@@ -49,7 +50,7 @@ def _model(w: Writer, graph: Graph) -> onnx.ModelProto:
         # ONNX demands a rank here. Where only the run decides it, runtimes take no axes to mean any.
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.shape.SetInParent()
-    name = legal(Path(graph.source).stem) or "model"
+    name = legal(graph.description.graph_name or Path(graph.source).stem) or "model"
     opsets = [helper.make_opsetid("", w.opset)]
     main = helper.make_graph(w.nodes, name, inputs, outputs)
     model = helper.make_model(main, opset_imports=opsets)
@@ -57,7 +58,17 @@ def _model(w: Writer, graph: Graph) -> onnx.ModelProto:
     model.graph.initializer.extend(w.initializers)
     model.producer_name = "nncc"
     model.ir_version = helper.find_min_ir_version_for(opsets)
+    _describe(model, graph.description)
     return model
+
+
+def _describe(model: onnx.ModelProto, description: Description) -> None:
+    helper.set_model_props(model, {legal(key): legal(value) for key, value in description.metadata.items()})
+    model.domain = legal(description.domain)
+    model.doc_string = legal(description.notes)
+    model.graph.doc_string = legal(description.graph_notes)
+    if description.version is not None:
+        model.model_version = description.version
 
 
 def _declared(name: str, value: Value) -> onnx.ValueInfoProto:

@@ -1,13 +1,12 @@
 """Builds the graph of a `.armnn` file."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import networkx
 
 from nncc.errors import ModelError, located, quoted, refuse_layers
-from nncc.files import read_range
+from nncc.files import Readable, read_range
 from nncc.frontends.armnn.layers import LAYERS, MOVERS
 from nncc.frontends.armnn.reader import read
 from nncc.frontends.armnn.tensors import as_real, as_stored, dtype_of
@@ -23,7 +22,7 @@ _MOST_IDS_LISTED = 20
 _MOST_NAMED_IN_A_CYCLE = 10
 
 
-def load(path: Path, *, input_shapes: InputShapes | None = None) -> Graph:
+def load(path: Readable, *, input_shapes: InputShapes | None = None) -> Graph:
     with located(path):
         file = read(read_range(path))
         layers = _supported_layers(file)

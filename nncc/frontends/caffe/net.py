@@ -1,11 +1,9 @@
 """Builds the graph of a net: finds its inputs and outputs, and wires its blobs."""
 
-import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from nncc.errors import ModelError, located, quoted, refuse_layers, suggestion
-from nncc.files import read_range, read_text
+from nncc.files import Readable, read_range, read_text
 from nncc.frontends.caffe.caffemodel import read_layers
 from nncc.frontends.caffe.layers import LAYERS, Layer
 from nncc.frontends.caffe.legacy import current_layers
@@ -25,7 +23,7 @@ _PYTHON_LAYER = (
 )
 
 
-def load(path: Path, *, weights: Path | None = None, input_shapes: InputShapes | None = None) -> Graph:
+def load(path: Readable, *, weights: Readable | None = None, input_shapes: InputShapes | None = None) -> Graph:
     with located(path):
         net = parse_net(read_text(path), str(path))
         layers = [layer for layer in current_layers(net) if is_included(layer, net.state)]
@@ -36,7 +34,7 @@ def load(path: Path, *, weights: Path | None = None, input_shapes: InputShapes |
     with located(path):
         b = Builder(fold, (top for layer in layers for top in layer.top))
         inputs = declare_inputs(b, _declared_inputs(net, layers), input_shapes)
-        parameters = Weights(layers, stored, os.fspath(weights or path))
+        parameters = Weights(layers, stored, str(weights or path))
         computing = [layer for layer in layers if layer.type != "Input"]
         outputs = _wire(b, inputs, computing, parameters)
         parameters.check_complete()

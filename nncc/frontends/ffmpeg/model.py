@@ -1,10 +1,9 @@
 """Builds the graph of a `.model` file. Its tensors are channels-last."""
 
 import functools
-from pathlib import Path
 
 from nncc.errors import ModelError, ShapeError, UnsupportedError, located, quoted
-from nncc.files import read_range
+from nncc.files import Readable, read_range
 from nncc.frontends.ffmpeg import schema
 from nncc.frontends.ffmpeg.reader import read
 from nncc.frontends.ffmpeg.schema import Activation, Border, Kind, Layer, Operand, Role
@@ -21,7 +20,7 @@ from nncc.ir.padding import Padding, Window
 from nncc.ir.types import FLOAT32, TensorType
 
 
-def load(path: Path, *, input_shapes: InputShapes | None = None) -> Graph:
+def load(path: Readable, *, input_shapes: InputShapes | None = None) -> Graph:
     with located(path):
         layers, operands = read(read_range(path))
         # Names may repeat, and in this order the graph's ends choose first.

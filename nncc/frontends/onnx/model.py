@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
+from nncc.description import DeclaredShape, Description
 from nncc.errors import ModelError, located, quoted
-from nncc.files import read_range
+from nncc.files import Readable, read_range
 from nncc.frontends import wire
 from nncc.frontends.inputs import InputShapes, declare_inputs
 from nncc.frontends.onnx.library import Library
@@ -26,20 +27,43 @@ _LARGE_BYTES = 1 << 16
 """A message up to this size is left whole to the protobuf library, which copies it."""
 
 
-def load(source: Path | ModelProto, *, input_shapes: InputShapes | None = None) -> Graph:
-    path = source if isinstance(source, Path) else None
-    with located(path):
-        model, held_back = _read(source) if isinstance(source, Path) else (source, {})
+def load(source: Readable | ModelProto, *, input_shapes: InputShapes | None = None) -> Graph:
+    file = source if isinstance(source, Readable) else None
+    with located(file):
+        model, held_back = _read(source) if isinstance(source, Readable) else (source, {})
         if not model.HasField("graph"):
             raise ModelError("it holds no graph, so it is not a whole ONNX model")
-        library = Library(model, Tensors(path, held_back))
+        library = Library(model, Tensors(file if isinstance(file, Path) else None, held_back))
         library.check_support()
         b = Builder(fold, defined_names(model.graph))
         inputs = declare_inputs(b, _declared_inputs(model.graph), input_shapes)
         results = Scope(b, library, library.opsets, inputs).run_graph(model.graph)
         names = [text(value.name) for value in model.graph.output]
         outputs = dict(zip(names, results, strict=True))
-        return b.finish(outputs, str(path or ""))
+        return b.finish(outputs, str(file or ""), _description(model))
+
+
+def _description(model: ModelProto) -> Description:
+    graph = model.graph
+    constants = initializer_names(graph)
+    inputs = [value for value in graph.input if text(value.name) not in constants]
+    return Description(
+        metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
+        declared_shapes={text(value.name): _declared_shape(value) for value in (*graph.output, *inputs)},
+        producer=text(model.producer_name),
+        domain=text(model.domain),
+        version=model.model_version if model.HasField("model_version") else None,
+        notes=text(model.doc_string),
+        graph_name=text(graph.name),
+        graph_notes=text(graph.doc_string),
+    )
+
+
+def _declared_shape(value: ValueInfoProto) -> DeclaredShape:
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else text(dim.dim_param) or None
+        for dim in value.type.tensor_type.shape.dim
+    ]
 
 
 def _declared_inputs(graph: GraphProto) -> dict[str, Type]:
@@ -57,7 +81,7 @@ def _declared_inputs(graph: GraphProto) -> dict[str, Type]:
     return declared
 
 
-def _read(path: Path) -> tuple[ModelProto, dict[int, memoryview]]:
+def _read(path: Readable) -> tuple[ModelProto, dict[int, memoryview]]:
     """The model without its large weights, and those by their place among the initializers."""
     held_back: dict[int, memoryview] = {}
     count = 0

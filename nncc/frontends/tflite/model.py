@@ -1,12 +1,11 @@
 """Builds the graph of a TFLite file."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from nncc.errors import ModelError, located, quoted, refuse_layers
-from nncc.files import read_range
+from nncc.files import Readable, read_range
 from nncc.frontends.inputs import InputShapes, declare_inputs
 from nncc.frontends.shapes import declared_shape
 from nncc.frontends.tflite.operators import OPERATORS
@@ -32,7 +31,7 @@ _COMPLEX_CARRIERS = (
 _COMPLEX_REFUSAL = "complex numbers are supported only from RFFT2D to their parts or size"
 
 
-def load(path: Path, *, input_shapes: InputShapes | None = None) -> Graph:
+def load(path: Readable, *, input_shapes: InputShapes | None = None) -> Graph:
     with located(path):
         file = read(read_range(path))
         unknown = [operator for operator in file.operators if operator.kind not in OPERATORS]
