@@ -60,6 +60,7 @@ def surface():
     yield from parameters("Model.profile", nncc.Model.profile)
     for name in ("prepare", "run_model", "run_node", "supports_device"):
         yield from parameters(f"onnx_backend.{name}", getattr(nncc.onnx_backend, name))
+    yield from (f"onnxruntime.{name}" for name in nncc.onnxruntime.__all__)
     for name, command in typer.main.get_command(app).commands.items():
         yield from (f"nncc {name} {flag}" for parameter in command.params for flag in parameter.opts)
 
