@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nncc.errors import InputError, located
+from nncc.errors import InputError
 from nncc.files import Contents, FilePath, Readable, as_file, as_path
 from nncc.runtime import Model
 from nncc.runtime.blueprint import Request
@@ -20,12 +21,33 @@ Source: TypeAlias = FilePath | Any
 
 
 def load(
-    source: Source, *, weights: FilePath | Contents | None = None, input_shapes: InputShapes | None = None
+    source: Source,
+    *,
+    weights: FilePath | Contents | None = None,
+    input_shapes: InputShapes | None = None,
+    outputs: Sequence[str] | None = None,
+    signature: str | None = None,
 ) -> Graph:
-    """Imports a model and infers its shapes and pads. `input_shapes` overrides even the sizes that it fixes."""
+    """Imports a model and infers its shapes and pads. `input_shapes` overrides even the sizes that it fixes.
+
+    `outputs` names any of its values, and cuts it there before anything is refused.
+    """
+    return load_with(source, weights, input_shapes, outputs, signature, keeps_gaps=False)
+
+
+def load_with(
+    source: Source,
+    weights: FilePath | Contents | Readable | None,
+    input_shapes: InputShapes | None,
+    outputs: Sequence[str] | None,
+    signature: str | None,
+    *,
+    keeps_gaps: bool,
+) -> Graph:
+    from nncc.frontends.importing import Choices
     from nncc.frontends.loading import load_model
 
-    return load_model(*_files(source, weights), input_shapes)
+    return load_model(*_files(source, weights), Choices(input_shapes, _listed(outputs), signature, keeps_gaps))
 
 
 def compile(
@@ -38,25 +60,16 @@ def compile(
     threads: int | None = None,
     optimize: bool = True,
     precision: str = "f32",
+    signature: str | None = None,
 ) -> Model:
-    """A model that is ready to run. `outputs` names any values of the source model."""
-    if isinstance(outputs, str):
-        outputs = [outputs]
-    names = None if outputs is None else list(outputs)
+    """A model that is ready to run."""
     model, weights_file = _files(source, weights)
-
-    def chosen_part() -> Graph:
-        from nncc.frontends.loading import load_model
-        from nncc.passes.dead_code import select_outputs
-
-        graph = load_model(model, weights_file, input_shapes)
-        with located(graph.source):
-            return graph if names is None else select_outputs(graph, names)
-
+    options = input_shapes, _listed(outputs), signature
+    loader = functools.partial(load_with, model, weights_file, *options, keeps_gaps=False)
     if not isinstance(model, Readable):
-        return Model(chosen_part(), backend, threads, optimize, precision)
+        return Model(loader(), backend, threads, optimize, precision)
     files = [model] if weights_file is None else [model, weights_file]
-    return Model(Request(chosen_part, files, options=(input_shapes, names)), backend, threads, optimize, precision)
+    return Model(Request(loader, files, options), backend, threads, optimize, precision)
 
 
 def save(graph: Graph, path: FilePath, *, opset: int | None = None) -> None:
@@ -69,7 +82,13 @@ def save(graph: Graph, path: FilePath, *, opset: int | None = None) -> None:
     export(graph, as_path(path), opset)
 
 
-def _files(source: Source, weights: FilePath | Contents | None) -> tuple[object, Readable | None]:
+def _files(source: Source, weights: FilePath | Contents | Readable | None) -> tuple[object, Readable | None]:
     """A source that is no file stays as it is."""
     model = as_file(source) if isinstance(source, str | os.PathLike | Contents) else source
     return model, None if weights is None else as_file(weights)
+
+
+def _listed(names: Sequence[str] | None) -> list[str] | None:
+    if names is None:
+        return None
+    return [names] if isinstance(names, str) else list(names)

@@ -56,6 +56,10 @@ class UnsupportedError(NnccError):
     """The model may be valid, but it needs something that nncc cannot do."""
 
 
+class LimitError(UnsupportedError):
+    """The model is larger than a limit allows."""
+
+
 class InputError(NnccError):
     """An array, picture or option does not fit the model."""
 
@@ -68,11 +72,12 @@ class NnccWarning(UserWarning):
     """Something in a model was skipped or read in a way that its author may not expect."""
 
 
-def refuse_layers(problems: Iterable[tuple[Layer, str]]) -> None:
+def refuse_layers(problems: Iterable[tuple[Layer, str]], advice: str = "") -> None:
     """Raises one `UnsupportedError` that counts the layers by reason and by operator, unless there are none."""
     distinct = list(dict.fromkeys(problems))
+    last_line = advice and f"\n  {advice}"
     if len(distinct) == 1:
-        raise UnsupportedError("{}: {}".format(*distinct[0]))
+        raise UnsupportedError("{}: {}".format(*distinct[0]) + last_line)
     names: dict[str, dict[str, list[str]]] = {}
     for layer, reason in distinct:
         names.setdefault(reason, {}).setdefault(printable(layer.kind), []).append(quoted(layer.name))
@@ -82,7 +87,7 @@ def refuse_layers(problems: Iterable[tuple[Layer, str]]) -> None:
         lines.append(f"{_first(counts, _MOST_OPERATORS)}: {reason}")
     if lines:
         reasons = _first(lines, _MOST_REASONS, separator="\n  ")
-        raise UnsupportedError(f"{len(distinct)} layers are not supported:\n  {reasons}")
+        raise UnsupportedError(f"{len(distinct)} layers are not supported:\n  {reasons}{last_line}")
 
 
 def _first(items: Sequence[str], count: int, separator: str = ", ") -> str:

@@ -4,7 +4,7 @@ import codecs
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -33,7 +33,9 @@ class InMemory:
 Readable: TypeAlias = Path | InMemory
 
 
-def as_file(given: FilePath | Contents) -> Readable:
+def as_file(given: FilePath | Contents | Readable) -> Readable:
+    if isinstance(given, InMemory):
+        return given
     return InMemory(given) if isinstance(given, Contents) else as_path(given)
 
 
@@ -109,25 +111,28 @@ def write_whole(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def replacing(path: Path, suffix: str = ".part") -> Iterator[Path]:
-    """A name beside `path`. What is written under it, a file or a package's folder, then takes the place of `path`."""
-    draft = None
+def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
+    """A name in a hidden folder, with this suffix. What is written under it then takes the place of `path`.
+
+    That is a file or a package's folder. Files that are written beside it come to lie beside `path`.
+    """
+    folder = draft = None
     try:
         target = Path(os.path.realpath(path))
         is_package = suffix == ".mlpackage" and (target / "Manifest.json").is_file()
         if target.exists() and not target.is_file() and not is_package:
             raise NnccError(f"{path}: cannot be written: it is not an ordinary file")
-        draft = target.with_name(f".nncc-{os.urandom(6).hex()}{suffix}")
+        folder = target.with_name(f".nncc-{os.urandom(6).hex()}")
+        folder.mkdir()
+        draft = folder / (target.name if target.name.endswith(suffix) else target.name + suffix)
         yield draft
+        for companion in set(folder.iterdir()) - {draft}:
+            companion.replace(target.with_name(companion.name))
         if draft.is_dir() and target.exists():
-            # A folder cannot be renamed over another, so the old one steps aside, and is removed as the draft.
-            old = target.rename(draft.with_suffix(".old"))
-            draft.rename(target)
-            draft = old
-        else:
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+            target.rename(folder / f"{draft.name}.old")  # a folder cannot be renamed over another
+        elif target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
     except OSError as error:
         raise NnccError(f"{path}: cannot be written: {_reason(error)}") from None
     except NnccError as error:
@@ -136,10 +141,8 @@ def replacing(path: Path, suffix: str = ".part") -> Iterator[Path]:
             error.args = (message,)
         raise
     finally:
-        if draft is not None:
-            shutil.rmtree(draft, ignore_errors=True)
-            with suppress(OSError):
-                draft.unlink()
+        if folder is not None:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _reason(error: Exception) -> str:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from nncc.errors import NnccError, UnsupportedError, quoted
+from nncc.errors import LimitError, NnccError, quoted
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Limit:
     def check(self, amount: int, what: str) -> None:
         """Call it before allocating. `what` is the subject of the sentence: 'the tensor "w"'."""
         if not self.allows(amount):
-            raise UnsupportedError(
+            raise LimitError(
                 f"{what} needs {amount:,} {self.unit}, but the limit is {self.value:,};"
                 f" set the environment variable {self.variable} to raise it"
             )

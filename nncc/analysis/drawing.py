@@ -25,6 +25,7 @@ _BEND = 6  # how far below its row an edge aims for its end
 _STYLE = (
     "text{font:12px 'DejaVu Sans Mono',Menlo,Consolas,monospace;text-anchor:middle;fill:#1c2733}.kind{font-weight:bold}"
     ".pads{fill:#a3400c}rect{stroke:#5d6b7a;fill:#f4f5f7}.end{fill:#dff2df}.weights{fill:#dbe9fb}.window{fill:#fdeed8}"
+    ".opaque{fill:#fff;stroke-dasharray:4 3}"
     ".edge{fill:none;stroke:#5d6b7a;stroke-width:1.2;marker-end:url(#tip)}.page{fill:#fff;stroke:none}"
 )
 _ARROW_TIP = (
@@ -94,7 +95,7 @@ def _boxes(report: dict[str, Any]) -> tuple[dict[Box, _Label], list[tuple[Box, B
     for row in report["inputs"]:
         add(_label(row, "input", "end"), reads=[], gives=[row["name"]])
     for row in report["layers"]:
-        label = _label(row, row["type"], _layer_style(row))
+        label = _label(row, row["type"], "opaque" if row["opaque"] else _layer_style(row))
         add(label, reads=row["inputs"], gives=row["outputs"])
     for row in report["outputs"]:
         add(_label(row, "output", "end"), reads=[row["name"]], gives=[])

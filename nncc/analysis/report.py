@@ -12,6 +12,7 @@ from nncc.interpreter.stored import packed_bits
 from nncc.ir import guards, ops
 from nncc.ir.dims import LONGEST_AXIS, Dim, Shape, Symbol, named
 from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.opaque import Opaque, refusals_in
 from nncc.ir.scales import Scale, scales_of
 
 
@@ -37,6 +38,7 @@ def report(graph: Graph) -> dict[str, Any]:
             "inputs": [_tensor(value, scales) for value in typed.inputs],
             "outputs": [_tensor(value, scales) for value in typed.outputs],
             "layers": [_row(layer, fields.get(layer.results[0], {}), scales) for layer in layers],
+            "unsupported": [{"name": at.name, "type": at.kind, "reason": reason} for at, reason in refusals_in(graph)],
             "totals": _totals(typed, layers),
             **_free_sizes(survey),
         }
@@ -73,6 +75,7 @@ def _row(layer: Layer, fields: Fields, scales: Mapping[Value, Scale]) -> dict[st
     return {
         "name": layer.origin.name,
         "type": layer.origin.kind,
+        "opaque": isinstance(layer.main.op, Opaque),
         "inputs": [value.name for value in layer.sources],
         "outputs": [value.name for value in layer.results],
         "shape": _sizes(layer.results[0].shape),

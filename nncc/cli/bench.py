@@ -12,12 +12,14 @@ import nncc
 from nncc.cli.options import (
     Backend,
     BackendOption,
+    FetchOption,
     LevelOption,
     ModelArgument,
     NormalizeOption,
     Precision,
     PrecisionOption,
     ShapesOption,
+    SignatureOption,
     ThreadsOption,
     WeightsOption,
     parse_shapes,
@@ -39,6 +41,8 @@ def command(
     ] = None,
     weights: WeightsOption = None,
     input_shape: ShapesOption = None,
+    fetch: FetchOption = None,
+    signature: SignatureOption = None,
     profile: Annotated[
         bool, typer.Option("--profile", help="Show each step's kernel, time and share of the peak.")
     ] = False,
@@ -58,7 +62,9 @@ def command(
     from nncc.jobs.timing import latencies, median_profile
 
     began = time.perf_counter()
-    graph = nncc.load(model, weights=weights, input_shapes=parse_shapes(input_shape))
+    graph = nncc.load(
+        model, weights=weights, input_shapes=parse_shapes(input_shape), outputs=fetch or None, signature=signature
+    )
     compiled = nncc.compile(
         graph, backend=backend.value, threads=threads, optimize=bool(level), precision=precision.value
     )

@@ -7,10 +7,12 @@ import typer
 
 import nncc
 from nncc.cli.options import (
+    FetchOption,
     ModelArgument,
     Precision,
     PrecisionOption,
     ShapesOption,
+    SignatureOption,
     WeightsOption,
     complain,
     parse_shapes,
@@ -28,11 +30,21 @@ def command(
     ] = "host",
     weights: WeightsOption = None,
     input_shape: ShapesOption = None,
+    fetch: FetchOption = None,
+    signature: SignatureOption = None,
     precision: PrecisionOption = Precision.F32,
 ) -> None:
     """Write an object file and a C header, for fixed input sizes."""
     shapes = parse_shapes(input_shape)
     code, header = nncc.build(
-        model, output, name=name, target=target, weights=weights, input_shapes=shapes, precision=precision.value
+        model,
+        output,
+        name=name,
+        target=target,
+        weights=weights,
+        input_shapes=shapes,
+        precision=precision.value,
+        outputs=fetch or None,
+        signature=signature,
     )
     complain(f"wrote {code} and {header}")

@@ -6,13 +6,24 @@ from typing import Annotated
 import typer
 
 import nncc
-from nncc.cli.options import LevelOption, ModelArgument, ShapesOption, WeightsOption, complain, parse_shapes
+from nncc.cli.options import (
+    FetchOption,
+    LevelOption,
+    ModelArgument,
+    ShapesOption,
+    SignatureOption,
+    WeightsOption,
+    complain,
+    parse_shapes,
+)
 
 
 def command(
     model: ModelArgument,
     weights: WeightsOption = None,
     input_shape: ShapesOption = None,
+    fetch: FetchOption = None,
+    signature: SignatureOption = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -31,11 +42,22 @@ def command(
 ) -> None:
     """Print a model's IR, or convert the model."""
     from nncc.jobs.dumping import dump
+    from nncc.passes.dead_code import without_unread_inputs
 
-    graph = nncc.load(model, weights=weights, input_shapes=parse_shapes(input_shape))
+    graph = nncc.load(
+        model, weights=weights, input_shapes=parse_shapes(input_shape), outputs=fetch or None, signature=signature
+    )
+    if fetch:
+        graph = without_unread_inputs(graph)
     if dump_after or output is None:
         print(dump(graph, dump_after, optimize=bool(level), for_export=output is not None))
     if output is not None:
         largest = nncc.convert(graph, output, optimize=bool(level), verify=not no_verify, opset=opset)
-        verdict = "not checked" if largest is None else f"checked: the largest difference is {largest:.3g}"
-        complain(f"wrote {output}; {verdict}")
+        complain(f"wrote {output}; {_verdict(output, largest)}")
+
+
+def _verdict(output: Path, largest: float | None) -> str:
+    if largest is None:
+        return "not checked"
+    checker = "ONNX's checker accepts it, and " if output.suffix.lower() == ".onnx" else ""
+    return f"checked: {checker}in nncc's own interpreter the largest difference is {largest:.3g}"

@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 import nncc
-from nncc.cli.options import NormalizeOption, Precision, PrecisionOption, ShapesOption, parse_shapes
+from nncc.cli.options import (
+    FetchOption,
+    NormalizeOption,
+    Precision,
+    PrecisionOption,
+    ShapesOption,
+    SignatureOption,
+    parse_shapes,
+)
 
 
 def command(
@@ -19,6 +27,8 @@ def command(
         list[Path] | None, typer.Option(metavar="FILE", help="For the Caffe prototxts: one for both, or one each.")
     ] = None,
     input_shape: ShapesOption = None,
+    fetch: FetchOption = None,
+    signature: SignatureOption = None,
     input: Annotated[
         list[str] | None,
         typer.Option("-i", "--input", metavar="[NAME=]FILE", help="A's input, instead of a seeded one. Repeatable."),
@@ -35,7 +45,7 @@ def command(
     from nncc.ir.scales import scales_of_ends
     from nncc.jobs.questions import load_pair
 
-    graph, other = load_pair(first, second, weights or [], parse_shapes(input_shape))
+    graph, other = load_pair(first, second, weights or [], parse_shapes(input_shape), fetch or None, signature)
     inputs = read_feeds(graph.inputs, input, normalize, scales_of_ends(graph)).arrays if input else None
     comparison = nncc.diff(graph, other, inputs=inputs, seed=seed, tolerance=tolerance, precision=precision.value)
     print(comparison)

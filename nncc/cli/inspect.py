@@ -11,8 +11,10 @@ import typer
 
 import nncc
 from nncc.cli.options import (
+    FetchOption,
     ModelArgument,
     ShapesOption,
+    SignatureOption,
     WeightsOption,
     complain,
     parse_shapes,
@@ -44,6 +46,8 @@ def command(
     model: ModelArgument,
     weights: WeightsOption = None,
     input_shape: ShapesOption = None,
+    fetch: FetchOption = None,
+    signature: SignatureOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the same as data.")] = False,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE.svg", help="Draw the graph.")] = None,
     target: Annotated[
@@ -53,7 +57,15 @@ def command(
     """List a model's layers with their shapes, pads, costs and receptive fields."""
     if output is not None and output.suffix.lower() != ".svg":
         raise typer.BadParameter("the drawing goes to a .svg file", param_hint="-o")
-    report = nncc.inspect(model, weights=weights, input_shapes=parse_shapes(input_shape), target=target, svg=output)
+    report = nncc.inspect(
+        model,
+        weights=weights,
+        input_shapes=parse_shapes(input_shape),
+        outputs=fetch or None,
+        signature=signature,
+        target=target,
+        svg=output,
+    )
     if output is not None:
         complain(f"wrote {output}")
     if as_json:
@@ -77,6 +89,10 @@ def _print_report(report: dict[str, Any]) -> None:
     print()
     _print_totals(report, shortened)
     _print_free_sizes(report, shortened)
+    for layer in report["unsupported"]:
+        print(printable(f"not supported: {layer['name']} ({layer['type']}): {layer['reason']}"))
+    if opaque := sum(layer["opaque"] for layer in report["layers"]):
+        print(f"the figures leave out {opaque} opaque layer{'s' * (opaque != 1)}; --fetch cuts the model before them")
 
 
 def _print_layers(layers: list[dict[str, Any]], shortened: Callable[[str], str]) -> None:
@@ -98,7 +114,7 @@ def _cells(row: dict[str, Any], shortened: Callable[[str], str]) -> list[str]:
 
     return [
         row["name"],
-        row["type"],
+        f"{row['type']} (opaque)" if row["opaque"] else row["type"],
         shortened(_shape(row["shape"])),
         pads_text(row),
         f"{row['parameters']:,}",

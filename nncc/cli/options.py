@@ -53,6 +53,10 @@ ShapesOption = Annotated[
     list[str] | None,
     typer.Option("--input-shape", metavar="[NAME=]SIZES", help="An input's shape, such as 1,3,224,224. Repeatable."),
 ]
+FetchOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Cut the model at this tensor, and give it. Repeatable.")
+]
+SignatureOption = Annotated[str | None, typer.Option(metavar="NAME", help="One of a TFLite file's signatures.")]
 BackendOption = Annotated[Backend, typer.Option(help="Generated vector code, or the plain reference.")]
 PrecisionOption = Annotated[
     Precision, typer.Option(help="bf16 lets products round to bfloat16; strict computes every product directly.")

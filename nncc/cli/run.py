@@ -12,12 +12,14 @@ import nncc
 from nncc.cli.options import (
     Backend,
     BackendOption,
+    FetchOption,
     LevelOption,
     ModelArgument,
     NormalizeOption,
     Precision,
     PrecisionOption,
     ShapesOption,
+    SignatureOption,
     ThreadsOption,
     WeightsOption,
     complain,
@@ -39,6 +41,8 @@ def command(
     ] = None,
     weights: WeightsOption = None,
     input_shape: ShapesOption = None,
+    fetch: FetchOption = None,
+    signature: SignatureOption = None,
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="FILE", help=".npz, .npy, .json or a picture; .jsonl for a folder."),
@@ -48,9 +52,6 @@ def command(
         int | None, typer.Option(min=1, metavar="K", help="Print the K best classes: index and score.")
     ] = None,
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")] = None,
-    fetch: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Give this tensor instead of the outputs. Repeatable.")
-    ] = None,
     backend: BackendOption = Backend.NATIVE,
     threads: ThreadsOption = None,
     precision: PrecisionOption = Precision.F32,
@@ -81,6 +82,7 @@ def command(
         weights=weights,
         input_shapes=parse_shapes(input_shape),
         outputs=fetch or None,
+        signature=signature,
         backend=backend.value,
         threads=threads,
         optimize=bool(level),

@@ -7,6 +7,7 @@ from nncc.errors import InputError, located, quoted
 from nncc.files import write_whole
 from nncc.ir.archive import write_archive
 from nncc.ir.graph import Graph
+from nncc.passes.variables import without_variables
 
 EXPORTERS = {".onnx": "onnx", ".model": "ffmpeg", ".armnn": "armnn", ".mlpackage": "coreml", ".mlmodel": "coreml"}
 
@@ -21,7 +22,7 @@ def export(graph: Graph, path: Path, opset: int | None = None) -> None:
         return
     with located(graph.source):
         exporter = importlib.import_module(f"nncc.exporters.{EXPORTERS[suffix]}")
-        exporter.save(graph, path, *([] if opset is None else [opset]))
+        exporter.save(without_variables(graph, f"a {suffix} file"), path, *([] if opset is None else [opset]))
 
 
 def check_suffix(path: Path) -> str:

@@ -3,42 +3,50 @@
 import importlib
 import io
 from dataclasses import replace
-from typing import Any
 
 from nncc.errors import InputError, ModelError, located
 from nncc.files import Readable, read_bytes, read_text
+from nncc.frontends.importing import Choices
 from nncc.frontends.recognition import recognize
 from nncc.interpreter import bounded_folding, fold
 from nncc.ir.graph import Graph
-from nncc.ir.input_shapes import InputShapes
 from nncc.passes import infer_shapes
+from nncc.passes.dead_code import select_outputs
 
 
 @bounded_folding()
-def load_model(source: object, weights: Readable | None, input_shapes: InputShapes | None) -> Graph:
-    if not isinstance(source, Readable):
-        _refuse_weights(weights, "this model")
-        return _load_object(source, input_shapes)
-    format = recognize(source)
-    if format in ("caffe", "caffemodel"):
+def load_model(source: object, weights: Readable | None, choices: Choices) -> Graph:
+    format = recognize(source) if isinstance(source, Readable) else _format_of_object(source)
+    model = source if isinstance(source, Readable) else "this model"
+    if choices.signature is not None and format != "tflite":
+        raise InputError(f"{model} has no signatures; --signature is only for a TFLite file")
+    if isinstance(source, Readable) and format in ("caffe", "caffemodel"):
         _check_caffe_pair(source, format, weights)
-        return _import("caffe", source, weights=weights, input_shapes=input_shapes)
-    _refuse_weights(weights, source)
-    if format in ("nncc", "text"):
-        return _load_object(_read_ir(source, format), input_shapes)
-    return _import(format, source, input_shapes=input_shapes)
+        return _import("caffe", source, choices, weights)
+    if weights is not None:
+        raise InputError(f"{model} holds its own weights; --weights is only for a Caffe prototxt")
+    if isinstance(source, Readable) and format in ("nncc", "text"):
+        source = _read_ir(source, format)
+    return _as_chosen(source, choices) if isinstance(source, Graph) else _import(format, source, choices)
 
 
-def _load_object(source: object, input_shapes: InputShapes | None) -> Graph:
+def _format_of_object(source: object) -> str:
     if isinstance(source, Graph):
-        return infer_shapes(source, input_shapes) if input_shapes else source
+        return "nncc"
     if type(source).__name__ != "ModelProto":  # by name, so that onnx is not imported just to ask
         raise InputError(f"a model is a path, bytes, a Graph or an onnx.ModelProto, not a {type(source).__name__}")
-    return _import("onnx", source, input_shapes=input_shapes)
+    return "onnx"
 
 
-def _import(format: str, source: Any, **options: Any) -> Graph:
-    graph: Graph = importlib.import_module(f"nncc.frontends.{format}").load(source, **options)
+def _as_chosen(graph: Graph, choices: Choices) -> Graph:
+    if choices.outputs is not None:
+        with located(graph.source):
+            graph = select_outputs(graph, choices.outputs)
+    return infer_shapes(graph, choices.input_shapes) if choices.input_shapes else graph
+
+
+def _import(format: str, *arguments: object) -> Graph:
+    graph: Graph = importlib.import_module(f"nncc.frontends.{format}").load(*arguments)
     return graph
 
 
@@ -66,8 +74,3 @@ def _check_caffe_pair(path: Readable, format: str, weights: Readable | None) -> 
 
 def _is_prototxt(path: Readable) -> bool:
     return recognize(path, otherwise="caffemodel") == "caffe"
-
-
-def _refuse_weights(weights: Readable | None, model: object) -> None:
-    if weights is not None:
-        raise InputError(f"{model} holds its own weights; --weights is only for a Caffe prototxt")

@@ -1,12 +1,12 @@
 """Short steps with shapes and indices that the importers of several formats take. None needs fixed sizes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from nncc.frontends.inputs import free_size
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder, Operand
-from nncc.ir.dims import Shape
+from nncc.ir.dims import UNKNOWN, Shape
 from nncc.ir.graph import Value
+from nncc.ir.input_shapes import free_size
 from nncc.ir.types import normalize_axis
 
 
@@ -46,3 +46,8 @@ def per_channel(b: Builder, x: Value, gain: Value, shift: Value) -> Value:
     rank = b.rank(x)
     y = b.mul(x, compose.along(b, gain, 1, rank))
     return b.add(y, compose.along(b, shift, 1, rank))
+
+
+def stated_shape(sizes: Sequence[int]) -> Shape:
+    """What a file says of a layer's result, where nothing better is known."""
+    return tuple(size if size > 0 else UNKNOWN for size in sizes)

@@ -23,7 +23,9 @@ def _erf(x: Array) -> Array:
 
 def _power(a: Array, b: Array) -> Array:
     if kind_of(a.dtype) == "f":
-        return a**b
+        # For 0.5 NumPy takes the root, which differs from C's pow at minus infinity and minus 0.
+        loses_sign = (b == 0.5) & ((a == -np.inf) | (a == 0))
+        return np.asarray(np.where(loses_sign, np.abs(a), a) ** b)
     # Below exponent 0 the true power rounds toward zero, unless the base is 1 or -1.
     is_unit = np.abs(a) == 1
     below_zero = np.where(is_unit, a ** (b % 2), 0)

@@ -4,12 +4,17 @@ import numpy as np
 
 from nncc.errors import ModelError
 from nncc.interpreter.rules import Datum, computes, result_shape
-from nncc.ir.ops import Flatten, Identity, Placeholder, Reshape, Reshaping, Shape, Squeeze, Unsqueeze
+from nncc.ir.ops import Flatten, Identity, Placeholder, Recall, Remember, Reshape, Reshaping, Shape, Squeeze, Unsqueeze
 from nncc.ir.types import Array
 
 
 @computes(Identity)
 def identity(op: Identity, x: Datum) -> Datum:
+    return x
+
+
+@computes(Recall, Remember)
+def without_memory(op: Recall | Remember, x: Array) -> Array:
     return x
 
 

@@ -17,7 +17,7 @@ from nncc.ir.types import INT64, normalize_axis
 
 ShapePart: TypeAlias = Value | int | Sequence[int]
 
-_LARGEST_BLOCK = 2**24
+LARGEST_BLOCK = 2**24
 """Keeps the square of a block's size well within int64."""
 
 
@@ -253,5 +253,5 @@ def _check_block(x: Value, block: int, axes: Sequence[int], divisor: int) -> Non
     shape = x.tensor.shape_of_rank(4)
     lengths = [shape[axis] for axis in axes]
     is_uneven = any(length % divisor for length in lengths if isinstance(length, int))
-    if not 0 < block < _LARGEST_BLOCK or is_uneven:
+    if not 0 < block < LARGEST_BLOCK or is_uneven:
         raise ShapeError(f"the block size {block} does not divide the shape {describe(shape)}")

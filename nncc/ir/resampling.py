@@ -6,11 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nncc.ir.ops.elementwise import Unary
 from nncc.ir.ops.sampling import Coordinates, Interpolation, Nearest, Resize
 from nncc.ir.types import Array, TensorType, normalize_axes
 
 _WHOLE = [0.0, 1.0]
 """The crop that takes all of an axis."""
+
+_WIDTH_OF_A_TIE = 1e-6
+"""A float32 place this near the middle of two cells counts as on it, as in ONNX Runtime."""
+NEAREST_CELLS = {
+    Nearest.FLOOR: (0.0, Unary.FLOOR),
+    Nearest.CEIL: (0.0, Unary.CEIL),
+    Nearest.ROUND_PREFER_CEIL: (0.5 + _WIDTH_OF_A_TIE, Unary.FLOOR),
+    Nearest.ROUND_PREFER_FLOOR: (-0.5 - _WIDTH_OF_A_TIE, Unary.CEIL),
+}
+"""What is added to a place, in float64, and how it is then rounded."""
 
 
 @dataclass(frozen=True)
@@ -96,11 +107,6 @@ def _places(coordinates: Coordinates, i: Array, size: int, scale: float, crop: S
 
 
 def _rounded(nearest: Nearest, places: Array) -> Array:
-    match nearest:
-        case Nearest.FLOOR:
-            return np.asarray(np.floor(places))
-        case Nearest.CEIL:
-            return np.asarray(np.ceil(places))
-        case Nearest.ROUND_PREFER_CEIL:
-            return np.asarray(np.floor(places.astype(np.float64) + 0.5))
-    return np.asarray(np.ceil(places.astype(np.float64) - 0.5))
+    shift, rounding = NEAREST_CELLS[nearest]
+    moved = places.astype(np.float64) + shift
+    return np.asarray(np.floor(moved) if rounding is Unary.FLOOR else np.ceil(moved))

@@ -1,12 +1,14 @@
-"""Builds subgraphs, and the Loops that hold them."""
+"""Builds subgraphs, and the Ifs and Loops that hold them."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from nncc.errors import ShapeError
 from nncc.ir import compose
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Value
-from nncc.ir.ops import Gather, Loop
+from nncc.ir.ops import Gather, If, Loop
+from nncc.ir.ops.control import failing
 from nncc.ir.states import settled
 from nncc.ir.types import BOOL, TensorType, Type
 
@@ -45,6 +47,9 @@ class Body(Builder):
 
 Values: TypeAlias = Sequence[Value]
 
+Way: TypeAlias = Callable[[Body], Values]
+"""One branch."""
+
 Step: TypeAlias = Callable[[Body, Values, Values], tuple[Values, Values]]
 """From the states and this step's items, to the new states and this step's results."""
 
@@ -77,3 +82,30 @@ def scan(b: Builder, step: Step, states: Values, sequences: Values, reserved: Se
 
     trips = compose.scalar(b, compose.size(b, sequences[0], 0))
     return loop(b, trip, trips, b.constant(True, BOOL), states, reserved)
+
+
+def either_way(
+    b: Builder, condition: Value, then: Way, otherwise: Way, reserved: Sequence[str] = ()
+) -> Sequence[Value]:
+    built = [_branch(b, way, reserved) for way in (then, otherwise)]
+    sound = next((results for _, results in built if not isinstance(results, ShapeError)), built[0][1])
+    if isinstance(sound, ShapeError):
+        raise sound
+    operands = list(dict.fromkeys(value for body, _ in built for value in body.operands))
+    graphs = []
+    for body, results in built:
+        body.inputs = list(map(body.capture, operands))
+        if isinstance(results, ShapeError):
+            graphs.append(failing(str(results), body.inputs, [value.type for value in sound]))
+        else:
+            graphs.append(body.finish(results))
+    return b.apply_many(If(*graphs), condition, *operands)
+
+
+def _branch(b: Builder, way: Way, reserved: Sequence[str]) -> tuple[Body, Sequence[Value] | ShapeError]:
+    """An ill-typed branch is a fault only if it is taken."""
+    body = Body(b, reserved)
+    try:
+        return body, way(body)
+    except ShapeError as error:
+        return Body(b), error

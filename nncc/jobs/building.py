@@ -1,6 +1,6 @@
 """`build`: a model as an object file and a C header."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -19,8 +19,10 @@ from nncc.native.target import Target, named
 from nncc.native.tracing.graph import Trace, trace
 from nncc.native.tracing.primitives import Block, Branch, OnHost, Repeat
 from nncc.passes import optimize
+from nncc.passes.dead_code import without_unread_inputs
 from nncc.passes.halves import compute_in_float32
 from nncc.passes.unrolling import unroll_loops
+from nncc.passes.variables import without_variables
 from nncc.runtime.model import check_precision
 
 Problems: TypeAlias = Iterator[tuple[Origin, str]]
@@ -35,16 +37,20 @@ def build(
     weights: FilePath | None = None,
     input_shapes: InputShapes | None = None,
     precision: str = "f32",
+    outputs: Sequence[str] | None = None,
+    signature: str | None = None,
 ) -> tuple[Path, Path]:
     """Writes `NAME.o` and `NAME.h`, and gives their paths."""
     check_precision(precision)
     processor = replace(named(target), precision=precision)
-    graph = load(source, weights=weights, input_shapes=input_shapes)
+    graph = load(source, weights=weights, input_shapes=input_shapes, outputs=outputs, signature=signature)
+    if outputs is not None:
+        graph = without_unread_inputs(graph)
     with located(graph.source):
         graph.require_weights()
         require_fixed_sizes(graph, "an object file")
         check_name(name)
-        traced = _self_contained(optimize(compute_in_float32(graph)), processor)
+        traced = _self_contained(optimize(compute_in_float32(without_variables(graph, "an object file"))), processor)
     destination = as_path(folder)
     try:
         destination.mkdir(parents=True, exist_ok=True)

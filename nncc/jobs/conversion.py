@@ -45,6 +45,10 @@ def convert(
     with warnings.catch_warnings(record=True) as notes, replacing(target, suffix) as draft:
         warnings.simplefilter("always", NnccWarning)
         save(written, draft, opset=opset)
+        if suffix == ".onnx":
+            from nncc.exporters.onnx.model import check
+
+            check(draft)
         saved = replace(load(draft), source=str(target))
         largest = _largest_difference(graph, saved, target)
     # The warnings were held back because they name the draft, which the user never sees.

@@ -10,7 +10,7 @@ from nncc.analysis.difference import Comparison, compare
 from nncc.analysis.drawing import draw
 from nncc.analysis.report import report
 from nncc.analysis.samples import carried_over, fitted, sample_inputs
-from nncc.api import Source, load
+from nncc.api import Source, load, load_with
 from nncc.errors import InputError, located, quoted
 from nncc.files import FilePath, as_path, write_whole
 from nncc.frontends.recognition import recognize
@@ -19,6 +19,7 @@ from nncc.ir.graph import Graph
 from nncc.ir.input_shapes import InputShapes
 from nncc.ir.scales import scales_of
 from nncc.ir.types import Array
+from nncc.passes.dead_code import without_unread_inputs
 from nncc.runtime.feeds import arrange
 
 
@@ -29,11 +30,13 @@ def inspect(
     input_shapes: InputShapes | None = None,
     target: str | None = None,
     svg: FilePath | None = None,
+    outputs: Sequence[str] | None = None,
+    signature: str | None = None,
 ) -> dict[str, Any]:
     """A model's layers, totals and accepted sizes, as plain data. `svg` names a file to draw it in."""
     if target not in (None, "coreml"):
         raise InputError(f"the only target to inspect for is coreml, not {quoted(str(target))}")
-    graph = load(source, weights=weights, input_shapes=input_shapes)
+    graph = load_with(source, weights, input_shapes, outputs, signature, keeps_gaps=target is None)
     with located(graph.source):
         found = report(graph)
         if target:
@@ -90,16 +93,28 @@ def _has_fixed_inputs(graph: Graph) -> bool:
 
 
 def load_pair(
-    first: Path, second: Path | None, weights: Sequence[Path], input_shapes: InputShapes
+    first: Path,
+    second: Path | None,
+    weights: Sequence[Path],
+    input_shapes: InputShapes,
+    outputs: Sequence[str] | None,
+    signature: str | None,
 ) -> tuple[Graph, Graph | None]:
-    """The weights go to whichever models are prototxts. The shapes are the first's, and the second follows them."""
+    """Weights go to the prototxts, and a signature to the TFLite files. The second follows the first's shapes."""
     first_weights, second_weights = _share_weights(first, second, weights)
-    graph = load(first, weights=first_weights, input_shapes=input_shapes)
+    takers = [path for path in (first, second) if path and recognize(path) == "tflite"] or [first]
+
+    def loaded(path: Path, weights: Path | None, shapes: InputShapes | None) -> Graph:
+        chosen = signature if path in takers else None
+        graph = load(path, weights=weights, input_shapes=shapes, outputs=outputs, signature=chosen)
+        return without_unread_inputs(graph) if outputs else graph
+
+    graph = loaded(first, first_weights, input_shapes)
     if second is None:
         return graph, None
-    other = load(second, weights=second_weights)
+    other = loaded(second, second_weights, None)
     if input_shapes and _has_fixed_inputs(graph):
-        other = load(second, weights=second_weights, input_shapes=_shapes_for(other, like=graph))
+        other = loaded(second, second_weights, _shapes_for(other, like=graph))
     return graph, other
 
 

@@ -11,6 +11,7 @@ from nncc.data import pictures
 from nncc.data.results import as_reals, plain, top_classes
 from nncc.errors import InputError, NnccError, located
 from nncc.files import read_bytes
+from nncc.ir.graph import Value
 from nncc.ir.scales import Scale
 from nncc.ir.types import Array
 from nncc.runtime import Model
@@ -29,13 +30,18 @@ class RowMaker:
     labels: Sequence[str] | None
 
     def __post_init__(self) -> None:
-        if len(self.model.inputs) != 1:
-            raise InputError(f"a folder of pictures feeds one input, but the model has {len(self.model.inputs)}")
-        pictures.check_input(self.model.inputs[0], self.normalize, self._scale)
+        if len(self._inputs) != 1:
+            raise InputError(f"a folder of pictures feeds one input, but the model has {len(self._inputs)}")
+        pictures.check_input(self._inputs[0], self.normalize, self._scale)
+
+    @property
+    def _inputs(self) -> list[Value]:
+        read = [value for value in self.model.inputs if value.name not in self.model.header.unread_inputs]
+        return read or list(self.model.inputs)
 
     @property
     def _scale(self) -> Scale | None:
-        return self.model.scales.get(self.model.inputs[0].name)
+        return self.model.scales.get(self._inputs[0].name)
 
     def decode(self, path: Path, data: bytes | NnccError | None) -> Array | NnccError:
         """`data` is the file's contents if they have been read elsewhere."""
@@ -44,7 +50,7 @@ class RowMaker:
         try:
             with located(path):
                 image = pictures.decode(read_bytes(path) if data is None else data)
-                return pictures.to_tensor(image, self.model.inputs[0], self.normalize, self._scale)
+                return pictures.to_tensor(image, self._inputs[0], self.normalize, self._scale)
         except NnccError as error:
             return error
 
@@ -53,7 +59,7 @@ class RowMaker:
             return "", str(tensor)
         try:
             with located(path):
-                outputs = self.model.run({self.model.inputs[0].name: tensor})
+                outputs = self.model.run({self._inputs[0].name: tensor})
         except NnccError as error:
             return "", str(error)
         row: dict[str, Any] = {"path": str(path)}

@@ -5,17 +5,21 @@ from dataclasses import replace
 
 from nncc.errors import InputError, quoted, suggestion
 from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.ops import Recall, Remember
 from nncc.passes.subgraphs import enters_subgraphs
 
 
 def needed_nodes(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
+    """With those that write a variable which is read."""
     needed = set(outputs)
     kept = []
     for node in reversed(nodes):
         if not needed.isdisjoint(node.outputs):
             kept.append(node)
             needed.update(node.inputs)
-    return kept[::-1]
+    read = {node.op.name for node in kept if isinstance(node.op, Recall)}
+    writes = {node.output for node in nodes if read and isinstance(node.op, Remember) and node.op.name in read}
+    return kept[::-1] if writes <= needed else needed_nodes(nodes, needed | writes)
 
 
 def pruned(graph: Graph) -> Graph:
@@ -36,3 +40,13 @@ def select_outputs(graph: Graph, names: Sequence[str]) -> Graph:
         raise InputError("outputs must name at least one value")
     outputs = tuple(values[name] for name in dict.fromkeys(names))
     return pruned(replace(graph, outputs=outputs))
+
+
+def unread_inputs(graph: Graph) -> set[Value]:
+    read = (value for node in needed_nodes(graph.nodes, graph.outputs) for value in node.inputs)
+    return set(graph.inputs).difference(read, graph.outputs)
+
+
+def without_unread_inputs(graph: Graph) -> Graph:
+    unread = unread_inputs(graph)
+    return pruned(replace(graph, inputs=tuple(value for value in graph.inputs if value not in unread)))

@@ -1,6 +1,6 @@
 """Checks the arrays that a caller gives against a model's inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from nncc.ir.graph import Value
 from nncc.ir.types import DTYPE_NAMES, Array, DType, OptionalType, SequenceType, TensorType, Type, kind_of
 
 
-def arrange(inputs: Sequence[Value], feeds: Mapping[str, Any]) -> list[Any]:
-    """The feeds in the order and the element types of the inputs."""
+def arrange(inputs: Sequence[Value], feeds: Mapping[str, Any], unread: Collection[str] = ()) -> list[Any]:
+    """The feeds in the order and the element types of the inputs. Those that are `unread` may be left out."""
     if not isinstance(feeds, Mapping):
         given = type(feeds).__name__
         raise InputError(f"run takes a dict from input names ({_listed(inputs)}) to arrays, not a {given}")
@@ -21,7 +21,14 @@ def arrange(inputs: Sequence[Value], feeds: Mapping[str, Any]) -> list[Any]:
         if name not in names:
             hint = suggestion(str(name), names)
             raise InputError(f"there is no input {quoted(str(name))}; the inputs are {_listed(inputs)}{hint}")
-    return [_conform(value.name, value.type, feeds.get(value.name)) for value in inputs]
+    blanks = {value.name: _blank(value) for value in inputs if value.name in unread and value.name not in feeds}
+    return [_conform(value.name, value.type, feeds.get(value.name, blanks.get(value.name))) for value in inputs]
+
+
+def _blank(input: Value) -> Array | None:
+    if not isinstance(input.type, TensorType):
+        return None
+    return np.zeros([size if isinstance(size, int) else 1 for size in input.shape or ()], input.dtype)
 
 
 def _conform(name: str, type: Type, given: Any) -> Array | list[Array] | None:

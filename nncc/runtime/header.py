@@ -28,6 +28,12 @@ class Port(NamedTuple):
         return given.ndim == len(self.sizes) and all(fixed in (FREE, size) for size, fixed in pairs)
 
 
+class Variable(NamedTuple):
+    input: str
+    output: str
+    first: np.ndarray[Any, Any]
+
+
 class Header(NamedTuple):
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -37,6 +43,13 @@ class Header(NamedTuple):
     scales: dict[str, tuple[float, int]]
     """Of the quantised inputs and outputs, by name."""
     description: Description
+    unread_inputs: frozenset[str]
+    """A call may leave them out."""
+    variables: tuple[Variable, ...]
+    """They are the last of the inputs and of the outputs, and hidden from users."""
+
+    def first_values(self) -> dict[str, Any]:
+        return {variable.input: variable.first for variable in self.variables}
 
     def as_they_are(self, feeds: Mapping[str, Any]) -> list[Any] | None:
         """The feeds in order, unless any has to be converted or refused, which `feeds.arrange` does."""

@@ -56,11 +56,11 @@ class Model:
 
     @property
     def inputs(self) -> tuple[Value, ...]:
-        return self._blueprint.ends.inputs
+        return self._blueprint.ends.inputs[: self._visible]
 
     @property
     def outputs(self) -> tuple[Value, ...]:
-        return self._blueprint.ends.outputs
+        return self._blueprint.ends.outputs[: self._visible]
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -76,16 +76,16 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the model's order."""
-        return self._run(inputs, ())
+        return self.stream().run(inputs) if self.header.variables else self._run(inputs, ())
 
-    def stream(self, carried: Mapping[str, str]) -> Stream:
-        """`carried` names, for some inputs, the output that feeds each at the next call."""
-        return Stream(self._blueprint, self._run, carried)
+    def stream(self, carried: Mapping[str, str] | None = None) -> Stream:
+        """`carried` names, for some inputs, the output that feeds each at the next call. Variables always are."""
+        return Stream(self._blueprint, self._run, {} if carried is None else carried)
 
     def profile(self, inputs: Mapping[str, Any]) -> list[StepTime]:
         """One run's time for each step, and which kernel ran it."""
         times: list[StepTime] = []
-        self._call(inputs, times)
+        self._call({**self.header.first_values(), **inputs} if self.header.variables else inputs, times)
         return times
 
     def _run(self, inputs: Mapping[str, Any], carried: tuple[Carry, ...]) -> dict[str, Any]:
@@ -97,6 +97,7 @@ class Model:
     def _start(self, blueprint: Blueprint) -> None:
         self._blueprint = blueprint
         self.header = blueprint.header
+        self._visible = -len(self.header.variables) or None
         self._output_names = [port.name for port in self.header.outputs]
         self.threads = 1
         self._engine = None
@@ -118,7 +119,7 @@ class Model:
     def _arranged(self, inputs: Mapping[str, Any]) -> list[Any]:
         from nncc.runtime.feeds import arrange
 
-        return arrange(self.inputs, inputs)
+        return arrange(self._blueprint.ends.inputs, inputs, self.header.unread_inputs)
 
     def _interpret(self, operands: Sequence[Any], times: list[StepTime] | None) -> list[Any]:
         from nncc.interpreter.timing import Interpreted
@@ -138,7 +139,8 @@ class Model:
         archive = io.BytesIO()
         write_archive(self._blueprint.graph, archive)
         kept = {"backend": self.backend, "precision": self.precision, "_wanted_threads": self._wanted_threads}
-        return kept | {"archive": archive.getvalue(), "source": self.header.source, "scales": self.header.scales}
+        told = {"source": self.header.source, "scales": self.header.scales, "variables": self.header.variables}
+        return kept | told | {"archive": archive.getvalue()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Compiles anew, for the processor on which the model has arrived."""
@@ -148,6 +150,7 @@ class Model:
         graph = read_archive(io.BytesIO(state.pop("archive")), fold)
         graph = replace(graph, source=state.pop("source"))
         blueprint = blueprint_for(graph, optimize=False, may_cache=False)
-        blueprint.header.scales.update(state.pop("scales", {}))
+        told = {"scales": state.pop("scales", {}), "variables": state.pop("variables", ())}
+        blueprint.header = blueprint.header._replace(**told)
         vars(self).update({"precision": "f32", **state})
         self._start(blueprint)

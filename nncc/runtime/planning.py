@@ -11,9 +11,11 @@ from nncc.ir.scales import scales_of_ends
 from nncc.ir.types import Array, SequenceType, TensorType, Type
 from nncc.native.compiler import Compiler
 from nncc.native.tracing.graph import deciding_inputs, trace
+from nncc.passes.dead_code import unread_inputs
 from nncc.passes.halves import compute_in_float32
+from nncc.passes.variables import with_variables_as_ends
 from nncc.runtime.blueprint import Blueprint
-from nncc.runtime.header import FREE, Header, Port
+from nncc.runtime.header import FREE, Header, Port, Variable
 
 
 def prepared(graph: Graph, *, optimize: bool) -> Blueprint:
@@ -21,13 +23,18 @@ def prepared(graph: Graph, *, optimize: bool) -> Blueprint:
         graph.require_weights()
         # Rewrites may leave no op that says what an end's integers stand for.
         scales = {name: (scale.step, scale.zero_point) for name, scale in scales_of_ends(graph).items()}
+        graph, firsts = with_variables_as_ends(graph)
+        unread = frozenset(value.name for value in unread_inputs(graph))
         graph = compute_in_float32(graph)
         if optimize:
             graph = passes.optimize(graph)
     inputs, outputs = tuple(map(_port, graph.inputs)), tuple(map(_port, graph.outputs))
     are_fixed = all(port.sizes is not None and FREE not in port.sizes for port in inputs)
     has_one_case = are_fixed and not deciding_inputs(graph)
-    return Blueprint(Header(inputs, outputs, has_one_case, graph.source, scales, graph.description), graph)
+    hidden = zip(inputs[::-1], outputs[::-1], firsts[::-1], strict=False)
+    variables = tuple(Variable(input.name, output.name, first) for input, output, first in hidden)
+    header = Header(inputs, outputs, has_one_case, graph.source, scales, graph.description, unread, variables)
+    return Blueprint(header, graph)
 
 
 def _port(value: Value) -> Port:

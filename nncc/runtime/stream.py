@@ -37,12 +37,12 @@ class Stream:
                 _check_types(blueprint.ends.inputs[input], blueprint.ends.outputs[output])
         self._blueprint = blueprint
         self._run = run
-        self._carried = dict(carried)
-        self._kept_outputs = set(carried.values())
+        self._carried = {**carried, **{variable.input: variable.output for variable in header.variables}}
+        self._kept_outputs = set(self._carried.values())
         # What feeds two inputs cannot grow in the place of one.
         alone = (pair for pair in pairs if sum(other.output == pair.output for other in pairs) == 1)
         self._may_grow = tuple(sorted(pair for pair in alone if FREE in (header.inputs[pair.input].sizes or ())))
-        self._state: dict[str, Any] = {}
+        self._state = header.first_values()
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs that are not carried. A carried input that is given replaces the state; a failure leaves it."""
@@ -54,7 +54,7 @@ class Stream:
         return {name: result for name, result in outputs.items() if name not in self._kept_outputs}
 
     def reset(self) -> None:
-        self._state = {}
+        self._state = self._blueprint.header.first_values()
 
     def _owned(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
         """The caller's own arrays are never written to."""

@@ -1,11 +1,26 @@
 """Writes TFLite files with LiteRT's own schema, and runs them."""
 
+from contextlib import contextmanager
+
 import flatbuffers
 import numpy as np
 
 from tests.support.programs import module
 
-_TYPES = {"float32": 0, "int32": 2, "uint8": 3, "int64": 4, "bool": 6, "int16": 7, "complex64": 8, "int8": 9}
+_TYPES = {
+    "float32": 0,
+    "int32": 2,
+    "uint8": 3,
+    "int64": 4,
+    "bool": 6,
+    "int16": 7,
+    "complex64": 8,
+    "int8": 9,
+    "float16": 1,
+    "resource": 13,
+    "uint32": 15,
+    "int4": 17,
+}
 
 
 class TfliteFile:
@@ -19,6 +34,20 @@ class TfliteFile:
             [self.graph],
         )
         self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
+
+    @contextmanager
+    def subgraph(self):
+        """Gives its number. What is added inside goes to it."""
+        outer, self.graph = self.graph, self.schema.SubGraphT()
+        self.graph.tensors, self.graph.operators, self.graph.inputs, self.graph.outputs = [], [], [], []
+        self.model.subgraphs.append(self.graph)
+        yield len(self.model.subgraphs) - 1
+        self.graph = outer
+
+    def state(self, shape, dtype="float32", **quantization):
+        number = self.tensor(shape, dtype, **quantization)
+        self.graph.tensors[number].isVariable = True
+        return number
 
     def tensor(self, shape=(), dtype="float32", data=None, scale=None, zero=0, axis=0):
         tensor = self.schema.TensorT()
@@ -43,11 +72,19 @@ class TfliteFile:
     def add(self, kind, inputs, options=None, output=None, **fields):
         s = self.schema
         code, operator = s.OperatorCodeT(), s.OperatorT()
-        code.builtinCode = getattr(s.BuiltinOperator, kind)
+        code.builtinCode = getattr(s.BuiltinOperator, kind, s.BuiltinOperator.CUSTOM)
+        code.customCode = None if hasattr(s.BuiltinOperator, kind) else kind
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
         operator.opcodeIndex, operator.inputs = len(self.model.operatorCodes), inputs
-        operator.outputs = self.graph.outputs = [self.tensor() if output is None else output]
-        if options:
+        operator.outputs = output if isinstance(output, list) else [self.tensor() if output is None else output]
+        self.graph.outputs = operator.outputs or self.graph.outputs
+        if isinstance(options, bytearray):
+            operator.customOptions = list(options)
+        elif hasattr(s.BuiltinOptions2, options or ""):
+            operator.builtinOptions2Type = getattr(s.BuiltinOptions2, options)
+            operator.builtinOptions2 = getattr(s, f"{options}T")()
+            vars(operator.builtinOptions2).update(fields)
+        elif options:
             operator.builtinOptionsType, operator.builtinOptions = (
                 getattr(s.BuiltinOptions, options),
                 getattr(s, f"{options}T")(),
@@ -55,7 +92,7 @@ class TfliteFile:
             vars(operator.builtinOptions).update(fields)
         self.model.operatorCodes.append(code)
         self.graph.operators.append(operator)
-        return operator.outputs[0]
+        return operator.outputs[0] if operator.outputs else None
 
     def save(self, path):
         builder = flatbuffers.Builder()
@@ -65,10 +102,19 @@ class TfliteFile:
 
 
 def in_litert(path, feeds, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
+    return litert_stream(path, kernels)(feeds)
+
+
+def litert_stream(path, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
+    """A function that runs the file, and keeps its state from call to call."""
     litert = module("ai_edge_litert.interpreter")
     interpreter = litert.Interpreter(str(path), experimental_op_resolver_type=litert.OpResolverType[kernels])
     interpreter.allocate_tensors()
-    for input in interpreter.get_input_details():
-        interpreter.set_tensor(input["index"], feeds[input["name"]])
-    interpreter.invoke()
-    return {output["name"]: interpreter.get_tensor(output["index"]) for output in interpreter.get_output_details()}
+
+    def run(feeds):
+        for input in interpreter.get_input_details():
+            interpreter.set_tensor(input["index"], feeds[input["name"]])
+        interpreter.invoke()
+        return {output["name"]: interpreter.get_tensor(output["index"]) for output in interpreter.get_output_details()}
+
+    return run

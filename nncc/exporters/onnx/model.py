@@ -1,24 +1,29 @@
 """Graphs and subgraphs, and the file around them."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 from onnx import helper
 
 from nncc.description import Description
-from nncc.errors import InputError, UnsupportedError, refuse_layers
+from nncc.errors import InputError, UnsupportedError, printable, refuse_layers
 from nncc.exporters.onnx.composites import opset_for, with_own_operators
+from nncc.exporters.onnx.element_types import lacking_kernels
 from nncc.exporters.onnx.operators import write_node
 from nncc.exporters.onnx.rewrites import REWRITES
-from nncc.exporters.onnx.writer import BASE_OPSET, Writer, legal
+from nncc.exporters.onnx.writer import BASE_OPSET, OLDEST_OPSET, DataFile, Writer, legal
 from nncc.exporters.preparation import prepared
-from nncc.files import write_whole
+from nncc.files import replacing, write_whole
 from nncc.frontends.onnx.library import NEWEST_OPSET, type_proto
-from nncc.ir import ops
+from nncc.ir import compose, ops
+from nncc.ir.builder import Builder
 from nncc.ir.dims import Symbol
 from nncc.ir.graph import Graph, Node, Value
 from nncc.passes.constants import fold_constants
+from nncc.watching import warn
 
 _MOST_WEIGHT_BYTES = 2**31 - 2**24
 """A protobuf holds 2 GiB, of which 16 MiB are left for the nodes."""
@@ -26,18 +31,29 @@ _MOST_WEIGHT_BYTES = 2**31 - 2**24
 
 def save(graph: Graph, path: Path, opset: int | None = None) -> None:
     """By default at the first opset that has the graph's ops."""
-    if opset is not None and opset not in range(BASE_OPSET, NEWEST_OPSET + 1):
-        raise InputError(f"the opset must be from {BASE_OPSET} to {NEWEST_OPSET}, not {opset!r}")
+    if opset is not None and opset not in range(OLDEST_OPSET, NEWEST_OPSET + 1):
+        raise InputError(f"the opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset!r}")
     w = Writer()
     w.is_opset_fixed = opset is not None
     w.opset = opset or max((opset_for(node.op) for node in graph.all_nodes()), default=BASE_OPSET)
     graph = prepared(with_own_operators(fold_constants(graph), w.opset), REWRITES)
     weights = (value.data for value in graph.values() if value.data is not None)
-    if sum(array.nbytes for array in weights) > _MOST_WEIGHT_BYTES:
-        raise UnsupportedError("its weights are more than the 2 GiB that one ONNX file can hold; save it as .nncc")
-    model = _model(w, graph)
-    with write_whole(path) as file:
-        file.write(model.SerializeToString())
+    with replacing(path) as draft, ExitStack() as files:
+        if sum(array.nbytes for array in weights) > _MOST_WEIGHT_BYTES:
+            name = f"{draft.name}.data"
+            w.data_file = DataFile(name, files.enter_context(write_whole(draft.with_name(name))))
+        files.enter_context(write_whole(draft)).write(_model(w, graph).SerializeToString())
+    if lacking := next(lacking_kernels(graph, w.opset), None):
+        warn(printable(f"{path} is valid, but ONNX Runtime has no kernel for {lacking}"))
+
+
+def check(path: Path) -> None:
+    """By ONNX's own checker, with its inference of types and shapes."""
+    try:
+        onnx.checker.check_model(path, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        reason = str(error).partition("\n")[0]
+        raise UnsupportedError(f"{path} was not written: ONNX's checker refuses it: {reason}") from None
 
 
 def _model(w: Writer, graph: Graph) -> onnx.ModelProto:
@@ -102,8 +118,16 @@ def _write_if(w: Writer, op: ops.If, node: Node) -> None:
 def _write_loop(w: Writer, op: ops.Loop, node: Node) -> None:
     trips, condition, *operands = node.inputs
     carried = operands[: op.carried]
-    body = _subgraph(w, op.body, captured=operands[op.carried :])
-    w.write("Loop", trips, condition, *carried, body=body)
+    body = _subgraph(w, _with_scalar_condition(op.body), captured=operands[op.carried :])
+    scalars = [value if value.shape == () else w.reshape(value) for value in (trips, condition)]
+    w.write("Loop", *scalars, *carried, body=body)
+
+
+def _with_scalar_condition(body: Graph) -> Graph:
+    again, *others = body.outputs
+    b = Builder()
+    again = compose.scalar(b, again)
+    return replace(body, nodes=(*body.nodes, *b.nodes), outputs=(again, *others))
 
 
 def _subgraph(outer: Writer, graph: Graph, captured: Sequence[Value]) -> onnx.GraphProto:

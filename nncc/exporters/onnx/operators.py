@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from nncc.exporters.onnx.element_types import data_operands, gives_data, own_type, type_that_runs
 from nncc.exporters.onnx.windows import rounded_down_attributes, transposed_attributes, window_attributes
 from nncc.exporters.onnx.writer import Operand, Writer
 from nncc.exporters.registry import Registry
 from nncc.frontends.onnx.library import type_proto
 from nncc.frontends.onnx.tensors import ELEMENT_CODES
 from nncc.ir import ops
-from nncc.ir.graph import Node
+from nncc.ir.graph import Node, Value
 from nncc.ir.op import Op
 from nncc.ir.ops import Binary, Compare, Pooling, Reduction, Unary
-from nncc.ir.types import BOOL, FLOAT32, INT64, OptionalType, TensorType, kind_of
+from nncc.ir.types import BOOL, FLOAT32, INT64, DType, OptionalType, TensorType, kind_of
 
 exports = Registry[None]()
 
@@ -36,8 +37,33 @@ def write_node(w: Writer, node: Node) -> None:
     # The results claim their names before a step on the way to them can.
     for value in node.outputs:
         w.name(value)
+    dtype = type_that_runs(node) if node.inputs else None
+    if dtype is None or dtype == own_type(node):
+        _write_as_it_is(w, node)
+    else:
+        _write_widened(w, node, dtype)
+
+
+def _write_as_it_is(w: Writer, node: Node) -> None:
     rule = exports.find(node.op) or without_attributes
     rule(w, node.op, node)
+
+
+def _write_widened(w: Writer, node: Node, dtype: DType) -> None:
+    def widened(value: Value) -> Value:
+        return Value(f"{value.name}.wide", TensorType(dtype, value.shape))
+
+    inputs = list(node.inputs)
+    for place in data_operands(node):
+        inputs[place] = widened(node.inputs[place])
+        w.add("Cast", node.inputs[place], outputs=[w.name(inputs[place])], to=ELEMENT_CODES[dtype])
+    first, *others = node.outputs
+    result = widened(first) if gives_data(node.op) else first
+    wide = Node(node.op, tuple(inputs), (result, *others), node.origin or node.place)
+    w.begin(wide)
+    _write_as_it_is(w, wide)
+    if result is not first:
+        w.add("Cast", result, outputs=[w.name(first)], to=ELEMENT_CODES[first.dtype])
 
 
 def without_attributes(w: Writer, op: Op, node: Node) -> None:
@@ -70,17 +96,12 @@ def logical(w: Writer, op: Unary | Binary, node: Node) -> None:
 
 @exports.only(Binary.SHIFT_LEFT, Binary.SHIFT_RIGHT)
 def shift(w: Writer, op: Binary, node: Node) -> None:
-    is_signed = node.output.dtype.kind == "i"
-    if is_signed:
-        w.require_opset(28)
     direction = "LEFT" if op is Binary.SHIFT_LEFT else "RIGHT"
     w.write("BitShift", *node.inputs, direction=direction)
 
 
 @exports.only(Binary.MOD)
 def modulo(w: Writer, op: Binary, node: Node) -> None:
-    if kind_of(node.output.dtype) == "f":
-        w.require_opset(28)
     w.write("Mod", *node.inputs)
 
 
@@ -105,8 +126,10 @@ def cast(w: Writer, op: ops.Cast, node: Node) -> None:
 
 @exports
 def bit_cast(w: Writer, op: ops.BitCast, node: Node) -> None:
-    w.require_opset(26)
-    w.write("BitCast", *node.inputs, to=ELEMENT_CODES[op.to])
+    wraps_around = kind_of(op.to) == "i" and kind_of(node.inputs[0].dtype) != "f"
+    if not wraps_around:
+        w.require_opset(26)
+    w.write("Cast" if wraps_around else "BitCast", *node.inputs, to=ELEMENT_CODES[op.to])
 
 
 # Windows
@@ -153,8 +176,6 @@ def pool_arg_max(w: Writer, op: ops.PoolArgMax, node: Node) -> None:
 def reduce(w: Writer, op: ops.Reduce, node: Node) -> None:
     x, *listed = node.inputs
     axes = [w.integers(value) for value in listed]
-    if x.dtype == BOOL:
-        w.require_opset(20)
     kind = _REDUCTIONS[op.kind]
     w.write(kind, x, *axes, keepdims=op.keep_axes, noop_with_empty_axes=bool(axes))
 
@@ -226,6 +247,8 @@ def shape(w: Writer, op: ops.Shape, node: Node) -> None:
 @exports
 def reshape(w: Writer, op: ops.Reshape, node: Node) -> None:
     x, sizes = node.inputs
+    if not op.copy_zeros and 0 in (node.output.shape or ()):
+        w.require_opset(14)
     w.write("Reshape", x, w.integers(sizes), allowzero=not op.copy_zeros)
 
 
@@ -263,7 +286,8 @@ def pad(w: Writer, op: ops.Pad, node: Node) -> None:
     if amounts is None:
         sides = w.integers(befores), w.integers(afters)
         pads = w.add("Concat", *sides, axis=0)
-        operands = [pads, fill[0] if fill else None, w.integers(axes)]
+        lists_all_axes = axes.data is not None and axes.integers == list(range(x.tensor.rank or 0))
+        operands = [pads, *fill] if lists_all_axes else [pads, fill[0] if fill else None, w.integers(axes)]
     else:
         operands = [np.array(amounts, INT64).T.ravel(), *fill]
     w.write("Pad", x, *operands, mode=op.mode.value)
@@ -359,10 +383,12 @@ def _current_coordinates(w: Writer, op: ops.Resize) -> tuple[ops.Coordinates, op
 
 @exports
 def grid_sample(w: Writer, op: ops.GridSample, node: Node) -> None:
+    x, grid = node.inputs
     w.require_opset(20)
     w.write(
         "GridSample",
-        *node.inputs,
+        x,
+        w.cast(grid, x.dtype),
         mode=op.interpolation.value,
         padding_mode=op.border.value,
         align_corners=op.align_corners,
@@ -408,7 +434,7 @@ def sequence_join(w: Writer, op: ops.SequenceJoin, node: Node) -> None:
 
 @exports
 def sequence_split(w: Writer, op: ops.SequenceSplit, node: Node) -> None:
-    w.write("SplitToSequence", *node.inputs, axis=op.axis, keepdims=0)
+    w.write("SplitToSequence", *node.inputs, axis=op.axis, keepdims=len(node.inputs) > 1)
 
 
 @exports

@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from nncc.exporters import rewrites as shared
 from nncc.exporters.onnx import quantized
 from nncc.exporters.onnx.windows import is_safe_for_auto_pad
 from nncc.ir import compose, ops
 from nncc.ir.dims import Shape
 from nncc.ir.graph import Node, Value
+from nncc.ir.layouts import inverse
 from nncc.ir.ops import Binary, PadMode, Pooling, Unary
 from nncc.ir.padding import Padding, Window
-from nncc.ir.types import FLOAT32, FLOAT64, INT32, INT64, is_byte, kind_of, lowest_finite
+from nncc.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, is_byte, kind_of, lowest_finite, normalize_axes
 from nncc.passes.driver import Rewriter, rewrite
 
 _LONGEST_SHIFT = 31
@@ -86,6 +89,22 @@ def flatten_by_reshaping(b: Rewriter, op: ops.Flatten, node: Node) -> Value | No
 
 
 @rewrite
+def resize_last_axes(b: Rewriter, op: ops.Resize, node: Node) -> Value | None:
+    """ONNX Runtime interpolates along the last axes only, and linearly along those of a channels-last picture."""
+    x, *settings = node.inputs
+    rank = x.tensor.rank
+    if rank is None or op.interpolation is ops.Interpolation.NEAREST:
+        return None
+    listed = normalize_axes(op.axes, rank)
+    perm = (*(axis for axis in range(rank) if axis not in listed), *listed)
+    is_channels_last = rank == 4 and listed == (1, 2) and op.interpolation is ops.Interpolation.LINEAR
+    if is_channels_last or perm == tuple(range(rank)):
+        return None
+    y = b.apply(replace(op, axes=tuple(range(rank - len(listed), rank))), compose.transpose(b, x, *perm), *settings)
+    return compose.transpose(b, y, *inverse(perm))
+
+
+@rewrite
 def resize_all_axes(b: Rewriter, op: ops.Resize, node: Node) -> Value | None:
     """ONNX Runtime's optimiser breaks a Resize that lists its axes."""
     x, target, *region = node.inputs
@@ -106,9 +125,9 @@ def resize_all_axes(b: Rewriter, op: ops.Resize, node: Node) -> Value | None:
 
 @rewrite
 def prelu_by_selecting(b: Rewriter, op: Binary, node: Node) -> Value | None:
-    """ONNX's PRelu broadcasts the slope to the input, but not the input to the slope."""
+    """ONNX's PRelu broadcasts the slope to the input, but not the input to the slope. Its kernels lack most types."""
     x, slope = node.inputs
-    if op is not Binary.PRELU or _never_stretches(slope.shape, x.shape):
+    if op is not Binary.PRELU or (_never_stretches(slope.shape, x.shape) and x.dtype in (FLOAT16, FLOAT32)):
         return None
     is_negative = compose.less(b, x, 0)
     return compose.where(b, is_negative, b.mul(x, slope), x)
@@ -125,6 +144,78 @@ def _never_stretches(slope: Shape | None, x: Shape | None) -> bool:
         if may_be_one and slope_size != 1:
             return False
     return True
+
+
+@rewrite
+def relu_of_integers(b: Rewriter, op: Unary, node: Node) -> Value | None:
+    is_of_integers = op is Unary.RELU and kind_of(node.output.dtype) == "i"
+    return b.apply(Binary.MAX, *node.inputs, 0) if is_of_integers else None
+
+
+@rewrite
+def non_zero_of_bools(b: Rewriter, op: ops.NonZero, node: Node) -> Value | None:
+    (x,) = node.inputs
+    return None if x.dtype == BOOL else b.apply(op, b.cast(x, BOOL))
+
+
+@rewrite
+def modulo_of_floats(b: Rewriter, op: Binary, node: Node) -> Value | None:
+    """Before opset 28 there is only the remainder, which has the dividend's sign."""
+    if op is not Binary.MOD or kind_of(node.output.dtype) != "f":
+        return None
+    x, divisor = node.inputs
+    remainder = b.apply(Binary.REM, x, divisor)
+    has_other_sign = compose.less(b, b.mul(b.apply(Unary.SIGN, remainder), b.apply(Unary.SIGN, divisor)), 0)
+    return compose.where(b, has_other_sign, b.add(remainder, divisor), remainder)
+
+
+@rewrite
+def shift_without_sign(b: Rewriter, op: Binary, node: Node) -> Value | None:
+    """Before opset 28, BitShift takes no signed type. A negative number is shifted right as its complement."""
+    dtype = node.output.dtype
+    if op not in (Binary.SHIFT_LEFT, Binary.SHIFT_RIGHT) or dtype.kind != "i":
+        return None
+    x, count = node.inputs
+    unsigned = np.dtype(f"u{dtype.itemsize}")
+    count = b.cast(count, unsigned)
+    longest = 8 * dtype.itemsize - 1
+    within = b.apply(Binary.MIN, count, longest)
+    if op is Binary.SHIFT_LEFT:
+        return compose.where(
+            b, compose.less(b, longest, count), 0, b.cast(b.apply(op, b.cast(x, unsigned), within), dtype)
+        )
+    sign = b.sub(0, b.cast(compose.less(b, x, 0), dtype))
+    shifted = b.apply(op, b.cast(b.apply(Binary.XOR, x, sign), unsigned), within)
+    return b.apply(Binary.XOR, b.cast(shifted, dtype), sign)
+
+
+@rewrite
+def lrn_by_pooling(b: Rewriter, op: ops.Lrn, node: Node) -> Value | None:
+    """ONNX Runtime's LRN takes only pictures, an odd size and positive numbers."""
+    (x,) = node.inputs
+    if x.tensor.rank == 4 and op.size % 2 and min(op.alpha, op.beta) > 0:
+        return None
+    squares = compose.reshape(b, b.mul(x, x), compose.size(b, x, 0), 1, compose.size(b, x, 1), -1)
+    padded = compose.pad(b, squares, [((op.size - 1) // 2, op.size // 2), (0, 0)], PadMode.CONSTANT)
+    means = b.apply(ops.Pool(Pooling.AVERAGE, Window((op.size, 1))), padded)
+    base = compose.affine(b, compose.reshape(b, means, b.apply(ops.Shape(), x)), op.alpha, op.bias)
+    return b.mul(x, b.apply(Binary.POW, base, -op.beta))
+
+
+@rewrite
+def pad_all_axes(b: Rewriter, op: ops.Pad, node: Node) -> Value | None:
+    """Only from opset 18 on does a Pad list its axes."""
+    x, axes, before, after, *fill = node.inputs
+    rank = x.tensor.rank
+    if rank is None or axes.data is None or op.amounts(node) is not None or axes.integers == list(range(rank)):
+        return None
+    zeros = b.constant([0] * rank, INT64)
+    listed = compose.reshape(b, axes, -1)
+    sides = (
+        b.apply(ops.ScatterElements(), zeros, listed, compose.reshape(b, b.cast(side, INT64), -1))
+        for side in (before, after)
+    )
+    return b.apply(op, x, range(rank), *sides, *fill)
 
 
 @rewrite
@@ -163,7 +254,14 @@ def _divide_halves_away(b: Rewriter, x: Value, divisor: Value) -> Value:
 REWRITES = (
     *quantized.REWRITES,
     symmetric_pad,
+    pad_all_axes,
+    resize_last_axes,
     resize_all_axes,
+    relu_of_integers,
+    non_zero_of_bools,
+    modulo_of_floats,
+    shift_without_sign,
+    lrn_by_pooling,
     windows_in_floats,
     computed_same_pads,
     flatten_by_reshaping,

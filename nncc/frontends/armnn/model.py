@@ -1,18 +1,19 @@
 """Builds the graph of a `.armnn` file."""
 
+import functools
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import networkx
 
-from nncc.errors import ModelError, located, quoted, refuse_layers
+from nncc.errors import ModelError, NnccError, located, quoted
 from nncc.files import Readable, read_range
 from nncc.frontends.armnn.layers import LAYERS, MOVERS
 from nncc.frontends.armnn.reader import read
 from nncc.frontends.armnn.tensors import as_real, as_stored, dtype_of
-from nncc.frontends.inputs import InputShapes, declare_inputs
-from nncc.frontends.shapes import declared_shape
-from nncc.interpreter import fold
+from nncc.frontends.importing import ANY_TENSOR, Choices, Importing
+from nncc.frontends.shapes import declared_shape, stated_shape
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Origin, Value
 from nncc.ir.names import Names
@@ -22,37 +23,36 @@ _MOST_IDS_LISTED = 20
 _MOST_NAMED_IN_A_CYCLE = 10
 
 
-def load(path: Readable, *, input_shapes: InputShapes | None = None) -> Graph:
+def load(path: Readable, choices: Choices) -> Graph:
     with located(path):
         file = read(read_range(path))
-        layers = _supported_layers(file)
+        layers = _indexed_layers(file)
         sources = _bound(layers, "Input", file.input_ids.tolist(), file.versions)
         sinks = _bound(layers, "Output", file.output_ids.tolist(), file.versions)
         # Names may repeat, and the graph's ends choose first.
         ends_first = dict.fromkeys([*sources, *sinks, *layers])
         namer = Names()
         names = {index: namer.fresh(layers[index].origin.name) for index in ends_first}
-        b = Builder(fold, names.values())
+        b = Importing(choices, names.values())
         declared = {names[index]: _input_type(layers[index]) for index in sources}
-        inputs = declare_inputs(b, declared, input_shapes)
+        inputs = b.declare_inputs(declared)
         values = {(index, 0): inputs[names[index]] for index in sources}
         for index in _in_order(layers):
             if index not in sources:
+                first, *others = _attempt(b, layers[index], layers, values)
                 with b.layer(layers[index].origin):
-                    values[index, 0] = b.named(_add_layer(b, layers[index], layers, values), names[index])
+                    values[index, 0] = b.named(first, names[index])
+                values |= {(index, slot): result for slot, result in enumerate(others, 1)}
         outputs = [values[index, 0] for index in sinks]
-        return b.finish(outputs, str(path))
+        return b.graph(outputs, str(path))
 
 
-def _supported_layers(file: Any) -> dict[int, Any]:
+def _indexed_layers(file: Any) -> dict[int, Any]:
     """The layers by their index."""
     unwrapped = [_unwrapped(entry, file.versions) for entry in file.layers]
     layers = {layer.base.index: layer for layer in unwrapped}
     if len(layers) != len(unwrapped):
         raise ModelError("two layers have one index")
-    known = {*LAYERS, "Input"}
-    unknown = [layer for layer in unwrapped if layer.table_kind not in known]
-    refuse_layers((layer.origin, "this layer is not supported") for layer in unknown)
     return layers
 
 
@@ -98,6 +98,19 @@ def _in_order(layers: dict[int, Any]) -> list[int]:
         cycle = networkx.find_cycle(order)[:_MOST_NAMED_IN_A_CYCLE]
         names = [quoted(layers[edge[0]].origin.name) for edge in cycle]
         raise ModelError(f"the layers {', '.join(names)} feed each other in a cycle") from None
+
+
+def _attempt(b: Importing, layer: Any, layers: dict[int, Any], values: dict[tuple[int, int], Value]) -> Sequence[Value]:
+    refusals = [] if layer.table_kind in LAYERS else [(layer.origin, "this layer is not supported")]
+    operands = [values.get(slot.source) for slot in layer.base.inputs]
+    add_layer = functools.partial(_add_layer, b, layer, layers, values)
+    return b.attempt(layer.origin, add_layer, operands, map(_stated_type, layer.base.outputs), refusals)
+
+
+def _stated_type(slot: Any) -> TensorType:
+    with suppress(NnccError):
+        return TensorType(dtype_of(slot.info), stated_shape(slot.info.shape.tolist()))
+    return ANY_TENSOR
 
 
 def _add_layer(b: Builder, layer: Any, layers: dict[int, Any], values: dict[tuple[int, int], Value]) -> Value:

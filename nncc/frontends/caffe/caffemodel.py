@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nncc.errors import ModelError, located, quoted
-from nncc.frontends.wire import BYTES, damaged, fields, varint, varints
+from nncc.frontends.wire import BYTES, VARINT, damaged, fields, varint, varints
 from nncc.ir.dims import Shape, describe, shapes_differ
 from nncc.ir.types import Array
 
@@ -87,8 +87,13 @@ def _layer(data: memoryview, generation: _Generation) -> tuple[str, list[Blob]]:
 
 def _blob(data: memoryview) -> Blob:
     parts: _Parts = {}
-    for number, _, body in fields(data):
+    is_of_volumes = False
+    for number, wire, body in fields(data):
         parts.setdefault(number, []).append(body)
+        is_of_volumes |= number == _DATA and wire == VARINT
+    if is_of_volumes:  # the first C3D has a fifth size, which moves the data up by one field
+        shape = [_number(parts, field) for field in (*_LEGACY_SIZES, _DATA)]
+        return Blob(tuple(shape), _values({_DATA: parts.get(_DATA + 1, [])}), legacy=True)
     legacy = any(field in parts for field in _LEGACY_SIZES)
     shape = [_number(parts, field) for field in _LEGACY_SIZES] if legacy else _dims(parts)
     return Blob(tuple(shape), _values(parts), legacy)

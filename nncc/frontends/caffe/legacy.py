@@ -1,11 +1,15 @@
 """Brings the V0 and V1 layers of old prototxts into today's form."""
 
+from typing import Any
+
 from nncc.errors import ModelError, quoted
 from nncc.frontends.caffe.layers import LAYERS
 from nncc.frontends.caffe.message import Message
+from nncc.frontends.caffe.schema import MESSAGES
 
 _SPELLINGS = {name.upper(): name for name in LAYERS} | {
     "CONV": "Convolution",
+    "LSTM": "LSTM",
     "POOL": "Pooling",
     "SOFTMAXLOSS": "SoftmaxWithLoss",
     "IMAGES": "ImageData",
@@ -25,6 +29,11 @@ _V0_FIELDS = {
     "LRN": ("lrn_param", ("local_size", "alpha", "beta", "k")),
     "Concat": ("concat_param", ("concat_dim",)),
 }
+_VOLUME_BLOCKS = {
+    "Convolution3D": ("convolution3d_param", "convolution_param"),
+    "Pooling3D": ("pooling3d_param", "pooling_param"),
+}
+"""The first C3D keeps its settings in the blocks of the plain layers."""
 _RENAMED = {"biasterm": "bias_term", "kernelsize": "kernel_size"}
 
 
@@ -49,8 +58,21 @@ def _from_v1(old: Message) -> Message:
     shared = []
     for name, mode in zip(old.param, modes, strict=False):
         shared.append(Message("Param", name=name, share_mode=mode))
-    changes = {"type": _type_named(old.type), "param": shared}
-    return Message("Layer", **old.given | changes)
+    changes: dict[str, Any] = {"type": _type_named(old.type), "param": shared}
+    if changes["type"] in _VOLUME_BLOCKS:
+        block, plain_block = _VOLUME_BLOCKS[changes["type"]]
+        if old.has(plain_block):
+            changes[block] = _for_volumes(block, old.given[plain_block])
+    return old.changed("Layer", **changes)
+
+
+def _for_volumes(block: str, plain: Message) -> Message:
+    if foreign := plain.given.keys() - MESSAGES[block].keys():
+        raise ModelError(f"a 3-D layer has no field {', '.join(sorted(foreign))}")
+    single = {
+        name: value[0] if isinstance(value, list) else value for name, value in plain.given.items() if value != []
+    }
+    return Message(block, **single)
 
 
 def _from_v0(wrapper: Message) -> Message:
@@ -60,7 +82,9 @@ def _from_v0(wrapper: Message) -> Message:
     if kind in _V0_FIELDS:
         block, fields = _V0_FIELDS[kind]
         given[block] = _moved(old, block, fields)
-    return Message("Layer", **given)
+    layer = Message("Layer", **given)
+    layer.unknown = wrapper.unknown | old.unknown
+    return layer
 
 
 def _moved(old: Message, block: str, fields: tuple[str, ...]) -> Message:

@@ -60,13 +60,12 @@ def _is_for_training(layer: Message) -> bool:
     kind: str = layer.type
     if kind in LAYERS:  # such as DummyData
         return False
-    return kind.endswith(("Data", "Loss")) or kind in ("Accuracy", "HDF5Output", "DetectionEvaluate")
+    return kind.endswith(("Data", "Loss", "Evaluate")) or kind in ("Accuracy", "HDF5Output")
 
 
 def _as_softmax(loss: Message) -> Message:
     top = loss.top[:1] or [loss.name]
-    changes = {"type": "Softmax", "bottom": loss.bottom[:1], "top": top}
-    return Message("Layer", **loss.given | changes)
+    return loss.changed("Layer", type="Softmax", bottom=loss.bottom[:1], top=top)
 
 
 def _unread_labels(layers: list[Message]) -> set[str]:

@@ -1,15 +1,15 @@
 """Protobuf's text format. The protobuf library's own parser cannot tell a fork's field from a misspelt one."""
 
 import codecs
+import functools
 import re
 import warnings
 from typing import Any
 
 from nncc import limits
-from nncc.errors import ModelError, printable, quoted
-from nncc.frontends.caffe.message import Message
-from nncc.frontends.caffe.schema import MESSAGES, Field
-from nncc.watching import warn
+from nncc.errors import ModelError, quoted
+from nncc.frontends.caffe.message import Message, Unknown
+from nncc.frontends.caffe.schema import MESSAGES, V1_TYPES, Field
 
 _SPACE_AND_COMMENTS = r"(?:[\s\ufeff]+|\#[^\n\r]*)*+"
 _DOUBLE_QUOTED = r'"(?:[^"\\\n]|\\.)*+"'
@@ -29,20 +29,13 @@ _EXPECTED = {
 }
 _ENGINES = ("DEFAULT", "CAFFE", "CUDNN", "0", "1", "2")
 _MOST_EDITS_IN_A_MISSPELLING = 2
-_MOST_SKIPPED_LISTED = 100
 _LONGEST_QUOTE = 30
 _SOLVER = "this is a solver file, which holds training settings; give the prototxt of the net itself"
 _SOLVER_FIELDS = {"net", "train_net", "test_net", "base_lr", "lr_policy", "max_iter", "test_iter", "solver_mode"}
 
 
-def parse_net(text: str, source: str) -> Message:
-    parser = _Parser(text)
-    net = parser.message("Net", "", 0)
-    if parser.skipped:
-        listed = ", ".join(f"{name} (line {line})" for name, line in parser.skipped.items())
-        warning = f"{source}: skipped fields that Caffe does not have: {listed}"
-        warn(printable(warning))
-    return net
+def parse_net(text: str) -> Message:
+    return _Parser(text).message("Net", "", 0)
 
 
 class _Parser:
@@ -52,7 +45,7 @@ class _Parser:
         self._next = ""
         self._place = 0  # where `_next` starts
         self._last_place = 0  # where the token before it starts
-        self.skipped: dict[str, int] = {}
+        self._counted = 0, 1  # a place, and its line
         self._take()
 
     def message(self, kind: str | None, closing: str, depth: int) -> Message:
@@ -65,7 +58,7 @@ class _Parser:
             name = self._take()
             if not name.isidentifier():
                 raise self._error(f"expected the name of a field, but found {_shown(name)}")
-            field = self._field(kind, name) if kind else None
+            field = self._field(message, name) if kind else None
             values = self._values(name, field, depth)
             if field and field.repeated:
                 message.given.setdefault(name, []).extend(values)
@@ -78,30 +71,26 @@ class _Parser:
         self._take()
         return message
 
-    def _field(self, kind: str, name: str) -> Field | None:
-        fields = MESSAGES[kind]
+    def _field(self, message: Message, name: str) -> Field | None:
+        fields = MESSAGES[message.kind]
         if name in fields:
             if name == "engine":
-                self._note_engine()
+                self._note_engine(message)
             return None if fields[name].kind == "_" else fields[name]
-        if kind == "Net" and name in _SOLVER_FIELDS:
+        if message.kind == "Net" and name in _SOLVER_FIELDS:
             raise ModelError(_SOLVER)
-        near = min(fields, key=lambda known: _edits(name, known))
-        # Forks add whole parameter blocks with near names, such as bn_param. Their layer types are refused later.
-        is_short_block = name.endswith("_param") and len(name) < len("relu_param")
-        if _edits(name, near) <= _MOST_EDITS_IN_A_MISSPELLING and not is_short_block:
-            raise self._error(f"unknown field {quoted(name)}; did you mean {quoted(near)}?")
-        self._skip(name)
+        unknown = Unknown(name, message.kind, self._line(), _misspelt(name, message.kind))
+        # A parameter is judged with its layer, whose type may be unknown, or which may be cut off.
+        is_parameter = name.endswith("_param") or message.kind.endswith("_param")
+        if unknown.misspelt and not is_parameter:
+            raise ModelError(unknown.as_misspelling())
+        message.unknown.setdefault(name, unknown)
         return None
 
-    def _note_engine(self) -> None:
+    def _note_engine(self, message: Message) -> None:
         value = re.compile(r"\s*:\s*(\w+)").match(self._text, self._place)
         if value and value[1] not in _ENGINES:
-            self._skip(f"engine: {value[1]}")
-
-    def _skip(self, name: str) -> None:
-        if name not in self.skipped and len(self.skipped) < _MOST_SKIPPED_LISTED:
-            self.skipped[name] = self._line()
+            message.unknown["engine"] = Unknown(f"engine: {value[1]}", message.kind, self._line(), None)
 
     def _values(self, name: str, field: Field | None, depth: int) -> list[Any]:
         if self._next == ":":
@@ -159,7 +148,9 @@ class _Parser:
         return token
 
     def _line(self) -> int:
-        return self._text.count("\n", 0, self._last_place) + 1
+        place, line = self._counted
+        self._counted = self._last_place, line + self._text.count("\n", place, self._last_place)
+        return self._counted[1]
 
     def _error(self, problem: str) -> ModelError:
         return ModelError(f"line {self._line()}: {problem}")
@@ -194,9 +185,18 @@ def _scalar(token: str, kind: str) -> Any:
         return float(re.sub(r"(?<=[\d.])[fF]$", "", token))
     if kind == "b":
         return _BOOLEANS[token]
+    if kind == V1_TYPES and token.isidentifier():
+        return token
     names = kind.split("|") if "|" in kind else []
     index = int(token) if token.isdigit() else names.index(token)
     return names[index]
+
+
+@functools.lru_cache
+def _misspelt(name: str, kind: str) -> str | None:
+    near = min(MESSAGES[kind], key=lambda known: _edits(name, known))
+    is_short_block = name.endswith("_param") and len(name) < len("relu_param")  # as near to many as to any
+    return near if _edits(name, near) <= _MOST_EDITS_IN_A_MISSPELLING and not is_short_block else None
 
 
 def _edits(a: str, b: str) -> int:

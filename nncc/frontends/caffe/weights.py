@@ -11,7 +11,7 @@ from nncc.frontends.caffe.caffemodel import Blob
 from nncc.frontends.caffe.message import Message
 from nncc.ir.builder import Builder
 from nncc.ir.dims import Shape, describe, is_static
-from nncc.ir.graph import Value
+from nncc.ir.graph import Graph, Value
 from nncc.ir.ops import Placeholder
 from nncc.ir.types import FLOAT32, Array, TensorType
 
@@ -22,6 +22,8 @@ class Parameter:
     shape: Shape
     filler: Message | None = None
     """Written out in the prototxt, or this layer's own default."""
+    has_spare_axes: bool = False
+    """Whether it may be stored with axes of size 1 anywhere."""
 
 
 def filler_of(settings: Message, field: str, default: float | None = None) -> Message | None:
@@ -58,12 +60,14 @@ class Weights:
         self._source = source
         self._stored = {layer: list(map(_inline_blob, layer.blobs)) for layer in layers if layer.blobs}
         self._shared: dict[str, Blob] = {}
-        self._missing: list[str] = []
         # Names may repeat, and Caffe gives a stored layer to the first layer of its name.
         first_named = {layer.name: layer for layer in reversed(layers)}
         for name, blobs in stored or ():
             if name in first_named:
                 self._store(first_named[name], blobs)
+
+    def count(self, layer: Message) -> int:
+        return len(self._stored.get(layer, ()))
 
     def take(self, b: Builder, layer: Message, parameters: Sequence[Parameter]) -> list[Value]:
         if any(0 in parameter.shape for parameter in parameters):
@@ -80,8 +84,6 @@ class Weights:
         filler = parameters[0].filler
         is_stated = blobs[0] is not None or filler is not None
         is_known = is_stated and all(array is not None for array in arrays)
-        if not is_known and self._has_file:
-            self._missing.append(layer.name)
         is_final = self._has_file or layer in self._stored or _frozen(filler)
         if not (is_known and is_final):
             arrays = [None] * len(parameters)
@@ -90,10 +92,11 @@ class Weights:
             for parameter, array in zip(parameters, arrays, strict=True)
         ]
 
-    def check_complete(self) -> None:
-        if self._missing:
+    def check_complete(self, graph: Graph) -> None:
+        missing = dict.fromkeys(node.place.name for node in graph.nodes if node.op.lacks_values)
+        if missing and self._has_file:
             raise ModelError(
-                f"{self._source} holds no weights for the layers {', '.join(map(quoted, self._missing))};"
+                f"{self._source} holds no weights for the layers {', '.join(map(quoted, missing))};"
                 " the layers were renamed, or the weights belong to another net"
             )
 
@@ -112,6 +115,8 @@ class Weights:
 
     def _fitted(self, blob: Blob, parameter: Parameter, spec: Message) -> Array:
         array = blob.shaped(parameter.shape)
+        if array is None and parameter.has_spare_axes:
+            array = Blob((math.prod(blob.shape),), blob.values, legacy=False).shaped(parameter.shape)
         permissive = spec.name and spec.share_mode == "PERMISSIVE"
         if array is None and permissive and is_static(parameter.shape):
             array = Blob(parameter.shape, blob.values, legacy=False).shaped(parameter.shape)

@@ -7,9 +7,8 @@ from nncc.files import Readable, read_range
 from nncc.frontends.ffmpeg import schema
 from nncc.frontends.ffmpeg.reader import read
 from nncc.frontends.ffmpeg.schema import Activation, Border, Kind, Layer, Operand, Role
-from nncc.frontends.inputs import InputShapes, declare_inputs
+from nncc.frontends.importing import ANY_TENSOR, Choices, Importing
 from nncc.frontends.shapes import declared_shape
-from nncc.interpreter import fold
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.dims import describe, shapes_differ
@@ -20,7 +19,7 @@ from nncc.ir.padding import Padding, Window
 from nncc.ir.types import FLOAT32, TensorType
 
 
-def load(path: Readable, *, input_shapes: InputShapes | None = None) -> Graph:
+def load(path: Readable, choices: Choices) -> Graph:
     with located(path):
         layers, operands = read(read_range(path))
         # Names may repeat, and in this order the graph's ends choose first.
@@ -29,9 +28,9 @@ def load(path: Readable, *, input_shapes: InputShapes | None = None) -> Graph:
         names = {index: namer.fresh(operands[index].name) for index in ordered}
         sources = [index for index in ordered if operands[index].role == Role.INPUT]
         sinks = [index for index in ordered if operands[index].role == Role.OUTPUT]
-        b = Builder(fold, names.values())
+        b = Importing(choices, names.values())
         declared = {names[index]: _input_type(operands[index]) for index in sources}
-        inputs = declare_inputs(b, declared, input_shapes)
+        inputs = b.declare_inputs(declared)
         values = {index: inputs[names[index]] for index in sources}
 
         def value_of(source: int | float) -> Value:
@@ -45,10 +44,12 @@ def load(path: Readable, *, input_shapes: InputShapes | None = None) -> Graph:
             if layer.output not in operands or layer.output in values:
                 raise ModelError(f"operand {layer.output} is written twice, or is not in the file's list")
             name = names[layer.output]
-            with b.layer(Origin(name, layer.kind.name.lower())):
-                y = _layer(b, layer, *map(value_of, layer.sources))
+            origin = Origin(name, layer.kind.name.lower())
+            with b.layer(origin):
+                values_read = list(map(value_of, layer.sources))
+                (y,) = b.attempt(origin, functools.partial(_layer, b, layer, *values_read), values_read, [ANY_TENSOR])
                 values[layer.output] = b.named(y, name)
-        return b.finish([value_of(index) for index in sinks], str(path))
+        return b.graph([value_of(index) for index in sinks], str(path))
 
 
 def _input_type(operand: Operand) -> TensorType:

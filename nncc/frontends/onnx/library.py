@@ -7,7 +7,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
 
 from nncc import limits
-from nncc.errors import ModelError, UnsupportedError, quoted, refuse_layers, suggestion
+from nncc.errors import ModelError, UnsupportedError, quoted, suggestion
 from nncc.frontends.onnx.operators import DOMAINS, OPERATORS, importer_for
 from nncc.frontends.onnx.operators.registry import Importer
 from nncc.frontends.onnx.tensors import ELEMENT_CODES, Tensors, text
@@ -59,7 +59,7 @@ class Library:
     def __init__(self, model: ModelProto, tensors: Tensors) -> None:
         self.tensors = tensors
         self.opsets = opsets_of(model) or {"": 1}
-        self._model = model
+        self._checked_functions: set[int] = set()
         self._imported = 0
         self._functions: dict[tuple[str, str, str], FunctionProto] = {}
         for function in model.functions:
@@ -70,9 +70,9 @@ class Library:
         self._imported += 1
         limits.NODES.check(self._imported, "the model, with its functions expanded,")
 
-    def check_support(self) -> None:
-        nodes = self._model.graph.node
-        refuse_layers(self._problems(nodes, self.opsets, seen=set(), depth=0))
+    def refusals(self, node: NodeProto) -> list[tuple[Origin, str]]:
+        """Of a node of the main graph, and of those inside it."""
+        return list(self._problems([node], self.opsets, depth=0))
 
     def local_function(self, node: NodeProto) -> FunctionProto | None:
         if not self._functions:
@@ -96,22 +96,20 @@ class Library:
         defaults = [attribute.default_value for attribute in schema.attributes.values()]
         return FunctionProto.FromString(body), [default for default in defaults if default.type]
 
-    def _problems(
-        self, nodes: Iterable[NodeProto], opsets: Opsets, seen: set[int], depth: int
-    ) -> Iterator[tuple[Origin, str]]:
+    def _problems(self, nodes: Iterable[NodeProto], opsets: Opsets, depth: int) -> Iterator[tuple[Origin, str]]:
         limits.NESTING.check(depth, "the model")
         for node in nodes:
             for attribute in node.attribute:
                 if attribute.type == AttributeProto.GRAPH:
-                    yield from self._problems(attribute.g.node, opsets, seen, depth + 1)
+                    yield from self._problems(attribute.g.node, opsets, depth + 1)
             function = self.local_function(node)
             if function is None:
                 if reason := _why_unsupported(node, opsets):
                     yield origin_of(node), reason
-            elif id(function) not in seen:
-                seen.add(id(function))
+            elif id(function) not in self._checked_functions:
+                self._checked_functions.add(id(function))
                 inner_opsets = {**opsets, **opsets_of(function)}
-                yield from self._problems(function.node, inner_opsets, seen, depth + 1)
+                yield from self._problems(function.node, inner_opsets, depth + 1)
 
 
 def _why_unsupported(node: NodeProto, opsets: Opsets) -> str | None:

@@ -9,12 +9,11 @@ from nncc.description import DeclaredShape, Description
 from nncc.errors import ModelError, located, quoted
 from nncc.files import Readable, read_range
 from nncc.frontends import wire
-from nncc.frontends.inputs import InputShapes, declare_inputs
+from nncc.frontends.importing import Choices, Importing
 from nncc.frontends.onnx.library import Library
-from nncc.frontends.onnx.scope import Scope, defined_names, initializer_names
+from nncc.frontends.onnx.main_scope import MainScope
+from nncc.frontends.onnx.scope import defined_names, initializer_names
 from nncc.frontends.onnx.tensors import Tensors, text, type_of
-from nncc.interpreter import fold
-from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph
 from nncc.ir.types import Type
 
@@ -27,20 +26,20 @@ _LARGE_BYTES = 1 << 16
 """A message up to this size is left whole to the protobuf library, which copies it."""
 
 
-def load(source: Readable | ModelProto, *, input_shapes: InputShapes | None = None) -> Graph:
+def load(source: Readable | ModelProto, choices: Choices) -> Graph:
     file = source if isinstance(source, Readable) else None
     with located(file):
         model, held_back = _read(source) if isinstance(source, Readable) else (source, {})
         if not model.HasField("graph"):
             raise ModelError("it holds no graph, so it is not a whole ONNX model")
         library = Library(model, Tensors(file if isinstance(file, Path) else None, held_back))
-        library.check_support()
-        b = Builder(fold, defined_names(model.graph))
-        inputs = declare_inputs(b, _declared_inputs(model.graph), input_shapes)
-        results = Scope(b, library, library.opsets, inputs).run_graph(model.graph)
+        b = Importing(choices, defined_names(model.graph))
+        inputs = b.declare_inputs(_declared_inputs(model.graph))
+        results = MainScope(b, library, inputs).run_graph(model.graph)
         names = [text(value.name) for value in model.graph.output]
         outputs = dict(zip(names, results, strict=True))
-        return b.finish(outputs, str(file or ""), _description(model))
+        b.forget_unneeded_refusals(outputs.values())
+        return b.graph(outputs, str(file or ""), _description(model))
 
 
 def _description(model: ModelProto) -> Description:

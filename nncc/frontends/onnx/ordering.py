@@ -34,13 +34,13 @@ def _edges(nodes: Sequence[NodeProto]) -> list[tuple[int, int]]:
             writers[name] = index
     edges = []
     for index, node in enumerate(nodes):
-        for name in _read_names(node):
+        for name in read_names(node):
             if name in writers:
                 edges.append((writers[name], index))
     return edges
 
 
-def _read_names(node: NodeProto) -> Iterator[str]:
+def read_names(node: NodeProto) -> Iterator[str]:
     yield from node.input
     for attribute in node.attribute:
         if attribute.type == AttributeProto.GRAPH:
@@ -51,6 +51,6 @@ def _outer_names(graph: GraphProto) -> list[str]:
     """What a subgraph reads from the graphs around it."""
     own = {name for node in graph.node for name in node.output}
     own.update(value.name for value in graph.input)
-    read = [name for node in graph.node for name in _read_names(node)]
+    read = [name for node in graph.node for name in read_names(node)]
     read += [value.name for value in graph.output]
     return [name for name in read if name not in own]

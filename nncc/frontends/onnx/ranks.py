@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from nncc.errors import ModelError, ShapeError, quoted
-from nncc.frontends.onnx.operators.control import either_way
 from nncc.ir import ops
 from nncc.ir.builder import Builder, UnknownRankError
 from nncc.ir.graph import Value
-from nncc.ir.scan import Body
+from nncc.ir.scan import Body, either_way
 from nncc.ir.types import TensorType
 
 HIGHEST_RANK = 6

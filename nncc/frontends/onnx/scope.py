@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
 from nncc import limits
 from nncc.errors import ModelError, UnsupportedError, quoted, suggestion
@@ -45,30 +45,30 @@ class Scope:
     depth: int = 0
 
     def run_graph(self, graph: GraphProto) -> list[Value]:
-        tensors = self.library.tensors
-        for position, tensor in enumerate(graph.initializer):
-            # Only the outermost graph's weights are held back.
-            self._define(text(tensor.name), tensors.value(self.builder, tensor, None if self.depth else position))
+        for position, tensor in self.library.tensors.distinct(graph.initializer, is_main=not self.depth):
+            self._define(text(tensor.name), self._initializer(tensor, position))
         for sparse in graph.sparse_initializer:
-            self._define(text(sparse.values.name), self.builder.constant(tensors.dense(sparse)))
+            self._define(text(sparse.values.name), self.builder.constant(self.library.tensors.dense(sparse)))
         return self._run(graph.node, [value.name for value in graph.output])
 
     def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Value]:
         limits.NESTING.check(self.depth, "the model")
         for node in in_running_order(nodes):
             self.library.count_node()
-            origin = origin_of(node) if self.keeps_names else self.builder.origin
-            with self.builder.layer(origin):
-                self._run_node(node)
+            with self.builder.layer(origin_of(node) if self.keeps_names else self.builder.origin):
+                for name, value in zip(node.output, self._results(node), strict=False):
+                    if name:
+                        self._define(text(name), value)
         return [self._lookup(text(name)) for name in outputs]
 
-    def _run_node(self, node: NodeProto) -> None:
+    def _initializer(self, tensor: TensorProto, position: int) -> Value:
+        return self.library.tensors.value(self.builder, tensor, None)
+
+    def _results(self, node: NodeProto) -> Sequence[Any]:
         results = self._call(self._with_arguments(node))
         if any(node.output[len(results) :]):
             raise UnsupportedError(f"it names {len(node.output)} outputs, but gives {len(results)}")
-        for name, value in zip(node.output, results, strict=False):
-            if name:
-                self._define(text(name), value)
+        return results
 
     def _call(self, node: NodeProto) -> Sequence[Any]:
         inputs = [self._lookup(text(name)) if name else None for name in node.input]
@@ -158,11 +158,13 @@ class Scope:
         def build(builder: Builder, inputs: Sequence[Value]) -> list[Value]:
             if len(inputs) != len(names):
                 raise ModelError(f"its subgraph takes {len(names)} inputs, but is given {len(inputs)}")
-            inner = replace(
-                self,
-                builder=builder,
+            inner = Scope(
+                builder,
+                self.library,
+                self.opsets,
                 values=dict(zip(names, inputs, strict=True)),
                 parent=self,
+                arguments=self.arguments,
                 keeps_names=self.keeps_names and builder is not self.builder,
                 depth=self.depth + 1,
             )

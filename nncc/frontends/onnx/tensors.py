@@ -2,19 +2,20 @@
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, TypeProto
 
-from nncc.errors import ModelError, UnsupportedError, quoted
+from nncc.errors import DamagedError, ModelError, UnsupportedError, quoted
 from nncc.files import read_range
-from nncc.frontends.inputs import free_size
 from nncc.interpreter import evaluate
 from nncc.ir.builder import Builder
 from nncc.ir.dims import Dim, ceil_div, describe, named
 from nncc.ir.graph import Value
+from nncc.ir.input_shapes import free_size
 from nncc.ir.ops import Unpack
 from nncc.ir.types import DTYPES, SUB_BYTES, UINT8, Array, DType, OptionalType, SequenceType, TensorType, Type, is_half
 from nncc.watching import watch
@@ -100,6 +101,16 @@ class Tensors:
         # Download caches link a model and its data into one store, so the model's real folder counts as well.
         self._roots = [model.parent.resolve(), model.resolve().parent] if model else []
 
+    def distinct(self, initializers: Sequence[TensorProto], *, is_main: bool) -> list[tuple[int, TensorProto]]:
+        """With their positions. Merging two graphs lists the weights that they share twice."""
+        seen: dict[str, list[tuple[int, TensorProto]]] = {}
+        for position, tensor in enumerate(initializers):
+            held_back = self._held_back if is_main else {}
+            alike = seen.setdefault(tensor.name, [])
+            if not any(tensor == other and held_back.get(position) == held_back.get(at) for at, other in alike[:1]):
+                alike.append((position, tensor))
+        return [entry for entries in seen.values() for entry in entries]
+
     def value(self, b: Builder, tensor: TensorProto, position: int | None) -> Value:
         """An initializer. Weights of under 8 bits stay packed, if each row is whole bytes."""
         type, stored = self._stored(tensor, position)
@@ -159,7 +170,11 @@ class Tensors:
         path = Path(os.path.realpath(self._folder / location))
         if not any(path.is_relative_to(folder) for folder in self._roots):
             raise ModelError(f"{stored}, outside the model's folder; move it inside")
-        return read_range(path, int(offset), length)
+        data = read_range(path, int(offset), length)
+        if len(data) != length:
+            found = f"holds only {len(data):,} of its {length:,} bytes"
+            raise DamagedError(f"{stored}, which {found}: that file is cut short; download or copy it again")
+        return data
 
 
 def _elements(type: TensorType, stored: Array) -> Array:

@@ -1,11 +1,18 @@
 """Evens out what the accessors of the `tflite` package return."""
 
 import functools
+import struct
+import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from nncc.ir.types import Array
+
+# A table's list of offsets starts with its own length and the table's.
+_FIRST_ENTRY = 4
+_ENTRY_BYTES = 2
 
 
 def vector(returned: Array | int) -> Array:
@@ -24,3 +31,27 @@ def text(raw: bytes | None) -> str:
 @functools.cache
 def names_in(enumeration: Any) -> dict[int, str]:
     return {number: name for name, number in vars(enumeration).items() if not name.startswith("_")}
+
+
+def number_in(table: Any, field: int) -> int:
+    """An int32 field of a bare table, by its place in the schema."""
+    offset = table.Offset(_FIRST_ENTRY + _ENTRY_BYTES * field)
+    number: int = struct.unpack_from("<i", table.Bytes, table.Pos + offset)[0] if offset else 0
+    return number
+
+
+def has_newer_fields(accessor: Any, known: int | None = None) -> bool:
+    """Whether a table states more than the package's class for it can read, or than `known` fields if it is bare."""
+    table = accessor._tab if known is None else accessor
+    first_unknown = _FIRST_ENTRY + _ENTRY_BYTES * (_field_count(accessor.__module__) if known is None else known)
+    entries = table.Pos - struct.unpack_from("<i", table.Bytes, table.Pos)[0]
+    (length,) = struct.unpack_from("<H", table.Bytes, entries)
+    return any(table.Bytes[entries + first_unknown : entries + length])
+
+
+@functools.cache
+def _field_count(module: str) -> int:
+    """The package states it only to a builder."""
+    counts: list[int] = []
+    sys.modules[module].Start(SimpleNamespace(StartObject=counts.append))
+    return counts[0]

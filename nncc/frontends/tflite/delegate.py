@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from nncc.files import read_range
-from nncc.frontends.tflite.model import origin_of
 from nncc.frontends.tflite.quantization import Activation
-from nncc.frontends.tflite.reader import Operator, Tensor, read
+from nncc.frontends.tflite.reader import File, Operator
+from nncc.frontends.tflite.tensors import Tensor
+from nncc.frontends.tflite.walk import origin_of
 from nncc.ir.graph import Origin
 from nncc.ir.types import FLOAT32
 
@@ -22,7 +23,7 @@ Rules: TypeAlias = list[tuple[bool, str]]
 def delegated_nodes(path: Path) -> Iterator[tuple[Origin, str | None, list[Tensor], list[Tensor]]]:
     """Each node with the reason that the delegate leaves it, if it does, and the tensors that it reads and gives."""
     constants: dict[Tensor | None, Tensor] = {}
-    for operator in read(read_range(path)).operators:
+    for operator in File(read_range(path)).subgraph(0).operators:
         inputs = [constants.get(tensor, tensor) for tensor in operator.inputs if tensor]
         if operator.kind == "DEQUANTIZE" and _is_float16_constant(inputs[0]):
             constants[operator.outputs[0]] = inputs[0]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nncc.errors import ModelError, UnsupportedError, quoted
-from nncc.frontends.tflite.reader import Tensor
+from nncc.frontends.tflite.tensors import Tensor
 from nncc.ir import compose, ops, steps
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
@@ -47,6 +47,9 @@ def scaled(b: Builder, x: Value, tensor: Tensor | None) -> Scaled[Value]:
     bounds = np.iinfo(tensor.dtype)
     if not ((found.zeros >= bounds.min) & (found.zeros <= bounds.max)).all():
         raise ModelError(f"tensor {quoted(tensor.name)} has a zero point that {tensor.dtype} cannot hold")
+    if found.block:
+        scale = b.constant(found.scales, name=b.fresh_name(f"{tensor.name}.scale"))
+        return Scaled(x, scale, b.constant(0, tensor.dtype), found.axis, found.block)
     zeros = found.zeros if np.ptp(found.zeros) else found.zeros[0]
     scale = b.constant(found.scales.squeeze(), name=b.fresh_name(f"{tensor.name}.scale"))
     zero = b.constant(zeros, tensor.dtype, b.fresh_name(f"{tensor.name}.zero"))

@@ -45,6 +45,7 @@ from nncc.ir.ops.sampling import (
     RoiPool,
 )
 from nncc.ir.ops.shaping import Flatten, Identity, Placeholder, Reshape, Reshaping, Shape, Squeeze, Unsqueeze
+from nncc.ir.ops.states import Recall, Remember
 from nncc.ir.ops.transformer import Append, Attention, Gelu, LayerNorm, Rotary
 from nncc.ir.ops.windowed import Conv, ConvTranspose, Pool, PoolArgMax, Pooling, Windowed
 
@@ -109,9 +110,11 @@ __all__ = [
     "Quantizing",
     "Random",
     "Range",
+    "Recall",
     "Recurrent",
     "Reduce",
     "Reduction",
+    "Remember",
     "Requantize",
     "Reshape",
     "Reshaping",

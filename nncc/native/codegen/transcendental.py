@@ -161,6 +161,7 @@ def power(x: CodeValue, exponent: float) -> CodeValue:
     if exponent.is_integer():
         half = power(x, exponent // 2)
         return half * half * x if exponent % 2 else half * half
+    x = x.equals(-math.inf).select(math.inf, x.equals(0.0).select(0.0, x))  # as C's pow, and unlike a root
     if exponent == 0.5:
         return x.intrinsic("sqrt")
     if exponent == 0.75:  # the usual one of an LRN

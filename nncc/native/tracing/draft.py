@@ -1,7 +1,7 @@
 """The builder that `decompose` writes to, and how a decomposition declines."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Draft(Builder, abc.ABC):
     """An op of the IR that is applied here is decomposed in its turn."""
 
     target: Target
+    delicate: Collection[str]
+    """The results whose zeros must be exact."""
     in_bf16: dict[Value, Value]
     """The values that products read rounded."""
 

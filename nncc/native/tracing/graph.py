@@ -13,6 +13,7 @@ from nncc.ir.input_shapes import typical_sizes
 from nncc.ir.names import Names
 from nncc.ir.types import TensorType, kind_of
 from nncc.native.target import Target
+from nncc.native.tracing.exact_zeros import delicate_results
 from nncc.native.tracing.growth import growths
 from nncc.native.tracing.preparation import prepared
 from nncc.native.tracing.primitives import Block
@@ -62,7 +63,9 @@ def trace(
     sources = Sources(typical=typical_sizes(graph.inputs))
     with bounded_folding(widens_weights=False), guards.recording(sources.known, sources.typical) as recording:
         inputs = list(graph.inputs) if operands is None else _InputNamer(graph, sources).inputs(operands)
-        tracer = Tracer(Context(target, sources.known.keys(), on_host, {} if widened is None else widened))
+        tracer = Tracer(
+            Context(target, sources.known.keys(), on_host, {} if widened is None else widened, delicate_results(graph))
+        )
         tracer.keep(recording.guards, owner="")
         results = tracer.inline(graph, inputs)
     outputs = [Value(output.name, result.type) for output, result in zip(graph.outputs, results, strict=True)]

@@ -7,7 +7,8 @@ import numpy as np
 from nncc.ir import compose, ops
 from nncc.ir.dims import Dim, most
 from nncc.ir.graph import Node, Value
-from nncc.ir.ops import Compare, Coordinates, Interpolation, Nearest, Reduction, Unary
+from nncc.ir.ops import Compare, Coordinates, Interpolation, Reduction, Unary
+from nncc.ir.resampling import NEAREST_CELLS
 from nncc.ir.types import FLOAT32, FLOAT64, INT32, DType, kind_of, normalize_axes
 from nncc.native.tracing.draft import Draft, insist, shape_of
 from nncc.native.tracing.indexing import positions
@@ -43,12 +44,7 @@ def resized(b: Draft, op: ops.Resize, node: Node) -> Value:
 def _nearest(b: Draft, op: ops.Resize, axis: _Axis) -> Value:
     # Which cell is nearest can hang on the last bit, so it is chosen in float32, as runtimes do.
     places = b.cast(_places(b, op.coordinates, axis, FLOAT32), FLOAT64)
-    shift, rounding = {
-        Nearest.FLOOR: (0, Unary.FLOOR),
-        Nearest.CEIL: (0, Unary.CEIL),
-        Nearest.ROUND_PREFER_CEIL: (0.5, Unary.FLOOR),
-        Nearest.ROUND_PREFER_FLOOR: (-0.5, Unary.CEIL),
-    }[op.nearest]
+    shift, rounding = NEAREST_CELLS[op.nearest]
     return _within(b, b.apply(rounding, compose.affine(b, places, 1, shift)), axis)
 
 

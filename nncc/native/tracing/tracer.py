@@ -38,6 +38,7 @@ class Context:
     """The results of the nodes that must not guess."""
     widened: dict[Value, Value]
     """The constants that narrow weights have become. Variants share them, and so their packed forms."""
+    delicate: Collection[str]
 
     def __post_init__(self) -> None:
         self.names = set(self.early)
@@ -56,6 +57,7 @@ class Tracer(Draft):
         super().__init__(fold)
         self.context = context
         self.target = context.target
+        self.delicate = context.delicate
         self.in_bf16 = {}
         self._guards: dict[guards.Guard, set[str]] = {}
         self._shared: dict[Hashable, Value] = {}

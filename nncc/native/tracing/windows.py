@@ -31,7 +31,10 @@ def convolution(b: Draft, op: ops.Conv, node: Node) -> Value:
     if weights.data is not None and x.dtype == FLOAT32:
         if is_depthwise(op, weights.data):
             return b.emit(Slide("weigh", op.window), node.inputs, result)
-        schemes, dot = choose_for_floats(b.target, op, weights.data, typical_shape(node.output))
+        is_delicate = node.output.name in b.delicate
+        schemes, dot = choose_for_floats(
+            b.target, op, weights.data, typical_shape(node.output), is_delicate=is_delicate
+        )
         x = x if dot is FLOATS or not weights.data.size else bfloat16.rounded(b, x)
         if schemes:
             return b.emit(Winograd(op.window, schemes), [x, *node.inputs[1:]], result)

@@ -14,6 +14,7 @@ from nncc.native.kernels.dots import FLOATS, Dot, bf16_dot, wide_dot
 from nncc.native.kernels.schemes import POINTS, WHOLE_POINTS, Scheme, Schemes, exact_bits, in_two_axes, tile_counts
 from nncc.native.numbers import ceil_div, product, typical
 from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
+from nncc.native.tracing.exact_zeros import has_one_sign
 
 # The errors of two axes multiply, so eight points are accurate enough along one axis only.
 _MOST_CELLS_ALONG_ONE_AXIS = 8
@@ -36,11 +37,13 @@ _UNHIDDEN_SHARE = 1 / 4
 """Arithmetic and the arrival of weights overlap, but for this much of the shorter."""
 
 
-def choose_for_floats(target: Target, op: Conv, weights: Array, shape: Sequence[int]) -> tuple[Schemes | None, Dot]:
+def choose_for_floats(
+    target: Target, op: Conv, weights: Array, shape: Sequence[int], *, is_delicate: bool
+) -> tuple[Schemes | None, Dot]:
     """The cheapest way to an output of this shape. Without schemes, it is the direct convolution."""
     halves = bf16_dot(target)
     ways: list[tuple[Schemes | None, Dot]] = [(None, halves or FLOATS)]
-    if _applies(target, op, weights) and target.precision != "strict":
+    if _applies(target, op, weights) and target.precision != "strict" and not is_delicate:
         candidates = list(_candidates(op.window))
         ways += [(schemes, FLOATS) for schemes in candidates]
         short = [schemes for schemes in candidates if max(scheme.cells for scheme in schemes) <= _MOST_CELLS_IN_BF16]
@@ -48,7 +51,7 @@ def choose_for_floats(target: Target, op: Conv, weights: Array, shape: Sequence[
     best = min(ways, key=lambda way: _cycles(target, way[1], way[0], op.window, weights, shape))
     # A transform would turn one infinite weight into NaN everywhere.
     with np.errstate(all="ignore"):
-        return best if best[0] and np.isfinite(weights.sum()) else ways[0]
+        return best if best[0] and np.isfinite(weights.sum()) and not has_one_sign(weights) else ways[0]
 
 
 def choose_for_integers(target: Target, op: Conv, weights: Array, shape: Sequence[int], dot: Dot) -> Schemes | None:

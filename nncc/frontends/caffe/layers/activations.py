@@ -1,11 +1,12 @@
 """Layers that apply one function to each element."""
 
 import math
+import re
 
 from nncc.errors import ModelError
 from nncc.frontends.caffe.layers.registry import Layer, imports
 from nncc.frontends.caffe.message import Message
-from nncc.ir import compose
+from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Binary, Unary
@@ -53,6 +54,11 @@ def swish(b: Builder, layer: Layer, x: Value) -> Value:
     return b.mul(x, b.apply(Unary.SIGMOID, scaled))
 
 
+@imports("Mish")
+def mish(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.mul(x, b.apply(Unary.TANH, compose.softplus(b, x)))
+
+
 @imports("Threshold")
 def threshold(b: Builder, layer: Layer, x: Value) -> Value:
     return b.cast(compose.less(b, layer.threshold_param.threshold, x), FLOAT32)
@@ -84,8 +90,24 @@ def log(b: Builder, layer: Layer, x: Value) -> Value:
 @imports("Dropout")
 def dropout(b: Builder, layer: Layer, x: Value) -> Value:
     settings = layer.dropout_param
+    if settings.sample_weights_test:  # Bayesian SegNet goes on dropping
+        if not 0 <= settings.dropout_ratio < 1:
+            raise ModelError(f"dropout_ratio {settings.dropout_ratio} must be from 0 to below 1")
+        draws = b.apply(ops.Random(normal=False), b.apply(ops.Shape(), x))
+        kept = compose.affine(b, x, 1 / (1 - settings.dropout_ratio))
+        return compose.where(b, compose.less(b, draws, settings.dropout_ratio), 0, kept)
     # Faster R-CNN's fork can put off the scaling until the test phase.
     return x if settings.scale_train else compose.affine(b, x, 1 - settings.dropout_ratio)
+
+
+@imports("Python spatial_dropout.SpatialDropoutLayer")
+def spatial_dropout(b: Builder, layer: Layer, x: Value) -> Value:
+    """ENet's, which divides by the share that it keeps even where it drops nothing."""
+    text = layer.python_param.param_str
+    share = re.search(r"""\bp['"]\s*:\s*['"]?(0?\.\d+)['"]?\s*[,}]""", text)
+    if share is None or "TEST" not in text or float(share[1]) == 1:
+        raise ModelError("its param_str needs the phase TEST, and a p between 0 and 1")
+    return compose.affine(b, x, 1 / (1 - float(share[1])))
 
 
 def _log_of_base(settings: Message) -> float:

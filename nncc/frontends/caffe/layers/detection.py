@@ -1,4 +1,4 @@
-"""The layers of SSD and Fast R-CNN."""
+"""The layers of SSD and RefineDet."""
 
 import math
 
@@ -14,19 +14,11 @@ from nncc.ir.ops import Binary, Unary
 from nncc.ir.types import FLOAT32, Array, TensorType
 
 _CORNERS = 4  # x1, y1, x2, y2
-_REGION_COLUMNS = 1 + _CORNERS  # after the sample
 _DETECTION_COLUMNS = 3 + _CORNERS  # after the sample, the class and the score
 _SCORE_COLUMN = 2
 _DEFAULT_VARIANCE = 0.1
 _LEAST_RATIO_GAP = 1e-6
 """Aspect ratios that are closer than this count as one."""
-
-
-@imports("ROIPooling")
-def roi_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
-    settings = layer.roi_pooling_param
-    op = ops.RoiPool((settings.pooled_h, settings.pooled_w), settings.spatial_scale)
-    return b.apply(op, x, compose.reshape(b, regions, -1, _REGION_COLUMNS))
 
 
 @imports("PriorBox")
@@ -91,7 +83,15 @@ def _oblong_ratios(settings: Message) -> list[float]:
 
 
 @imports("DetectionOutput")
-def detection_output(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Value, *shown: Value) -> Value:
+def detection_output(
+    b: Builder,
+    layer: Layer,
+    offsets: Value,
+    scores: Value,
+    priors: Value,
+    objectness: Value | None = None,
+    first_offsets: Value | None = None,
+) -> Value:
     """Rows (sample, class, score, x1, y1, x2, y2) by falling score, filled up with zeros to keep_top_k a sample."""
     settings = layer.detection_output_param
     if settings.nms_param.eta != 1 or not settings.normalized_bbox:
@@ -108,9 +108,15 @@ def detection_output(b: Builder, layer: Layer, offsets: Value, scores: Value, pr
         raise ShapeError(f"{count} priors and num_classes {classes} do not fit {per_sample} scores")
     box_sets = 1 if settings.share_location else classes
     offsets = compose.reshape(b, offsets, samples, count, box_sets, _CORNERS)
-    boxes = _decoded(b, settings, offsets, priors)
+    corners, variances = compose.split_evenly(b, priors, 0, 2)
+    if first_offsets:  # RefineDet moves the priors first
+        first_offsets = compose.reshape(b, first_offsets, samples, count, 1, _CORNERS)
+        corners = _decoded(b, settings, first_offsets, corners, variances)
+    boxes = _decoded(b, settings, offsets, corners, variances)
     boxes = compose.transpose(b, boxes, 0, 2, 1, 3)
     scores = compose.reshape(b, scores, samples, count, classes)
+    if objectness and (first_offsets or b.rank(objectness) != 4):  # in SSD, a fourth bottom is a picture to draw on
+        scores = _gated(b, settings, scores, compose.reshape(b, objectness, samples, count, 2))
     scores = compose.transpose(b, scores, 0, 2, 1)
     found = [_detections(b, settings, sample, boxes, scores) for sample in range(samples)]
     rows = b.apply(ops.Concat(0), *found)
@@ -122,9 +128,13 @@ def detection_output(b: Builder, layer: Layer, offsets: Value, scores: Value, pr
     return compose.reshape(b, rows, 1, 1, row_count, _DETECTION_COLUMNS)
 
 
-def _decoded(b: Builder, settings: Message, offsets: Value, priors: Value) -> Value:
-    corners = compose.take(b, priors, 0, 0, 1)
-    variances = compose.take(b, priors, 0, 1, 2)
+def _gated(b: Builder, settings: Message, scores: Value, objectness: Value) -> Value:
+    """A prior that is unlikely to be any object is of class 0 for certain."""
+    is_unlikely = compose.less(b, compose.take(b, objectness, 2, 1), settings.objectness_score)
+    return compose.where(b, is_unlikely, np.eye(1, settings.num_classes, dtype=FLOAT32), scores)
+
+
+def _decoded(b: Builder, settings: Message, offsets: Value, corners: Value, variances: Value) -> Value:
     if not settings.variance_encoded_in_target:
         offsets = b.mul(offsets, variances)
     low, high = compose.split_evenly(b, corners, 3, 2)

@@ -11,6 +11,9 @@ from nncc.ir.ops import Binary, Compare, Reduction, Unary
 from nncc.ir.padding import Padding, Window
 from nncc.ir.types import normalize_axis
 
+_FIELDS_OF_PSPNET = ("slope_filler", "bias_filler", "frozen", "momentum", "eps")
+_EPSILON_OF_SEGNET = 1e-9
+
 
 @imports("BatchNorm")
 def batch_norm(b: Builder, layer: Layer, x: Value) -> Value:
@@ -38,6 +41,22 @@ def batch_norm(b: Builder, layer: Layer, x: Value) -> Value:
         mean = b.mul(mean, share)
         variance = b.mul(variance, share)
     return b.apply(ops.BatchNorm(settings.eps), x, gain, shift, mean, variance)
+
+
+@imports("BN")
+def forks_batch_norm(b: Builder, layer: Layer, x: Value) -> list[Value]:
+    """PSPNet's has four blobs and SegNet's two. Without weights, the fields tell them apart."""
+    settings = layer.bn_param
+    has_statistics = layer.stored_blobs == 4 if layer.stored_blobs else settings.has(*_FIELDS_OF_PSPNET)
+    names = ("gain", "b", "mean", "variance") if has_statistics else ("gain", "b")
+    parameters = layer.parameters(*(Parameter(name, channels_of(b, x), has_spare_axes=True) for name in names))
+    if has_statistics:
+        return [b.apply(ops.BatchNorm(settings.eps), x, *parameters)]
+    if settings.bn_mode == "INFERENCE":
+        return [per_channel(b, x, *parameters)]
+    mean, centred, variance = compose.moments(b, x, [0, *range(2, b.rank(x))])
+    y = b.div(centred, b.apply(Unary.SQRT, b.add(variance, _EPSILON_OF_SEGNET)))
+    return [per_channel(b, y, *parameters), mean, variance][: len(layer.top)]
 
 
 @imports("LRN")

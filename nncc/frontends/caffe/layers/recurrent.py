@@ -13,6 +13,7 @@ from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Unary
 from nncc.ir.scan import Body, scan
+from nncc.ir.types import FLOAT32
 
 
 class Bottoms(NamedTuple):
@@ -68,6 +69,36 @@ def rnn(b: Builder, layer: Layer, x: Value, continues: Value, *more: Value) -> S
     *last, hidden = scan(b, step, states, [terms, continues])
     sums = b.add(linear(b, hidden, weights), bias)
     return _tops(b, layer, b.apply(Unary.TANH, sums), last)
+
+
+@imports("Lstm")
+def forks_lstm(b: Builder, layer: Layer, x: Value) -> Value:
+    """CTPN's, which always starts from a state of zeros."""
+    width = layer.lstm_param.num_output
+    x = b.apply(ops.Flatten(2), x)
+    shapes = {"w": (4 * width, ranked_shape(b, x)[-1]), "u": (4 * width, width), "b": (4 * width,)}
+    weights, recurrent, bias = (
+        _in_order_of_the_ir(b, blob) for blob in layer.parameters(*map(Parameter, shapes, shapes.values()))
+    )
+    bias = compose.pad(b, bias, [(0, 4 * width)], ops.PadMode.CONSTANT)
+    zeros = compose.filled(b, x, 0, 1, 1, width)
+    y, *_ = b.apply_many(ops.Recurrent(ops.Cell.LSTM), x, weights, recurrent, bias, zeros, zeros)
+    return compose.squeeze(b, y, 1)
+
+
+def _in_order_of_the_ir(b: Builder, blob: Value) -> Value:
+    admit, keep, emit, new = compose.split_evenly(b, blob, 0, 4)
+    return compose.unsqueeze(b, b.apply(ops.Concat(0), admit, emit, keep, new), 0)
+
+
+@imports("ContinuationIndicator")
+def continuation_indicator(b: Builder, layer: Layer) -> Value:
+    """The second bottom for sequences that all start at the first step."""
+    settings = layer.continuation_indicator_param
+    if min(settings.time_step, settings.batch_size) < 1:
+        raise ModelError("time_step and batch_size must be at least 1")
+    ones = b.apply(ops.Broadcast(), b.constant(1, FLOAT32), [settings.time_step - 1, settings.batch_size])
+    return compose.pad(b, ones, [(1, 0), (0, 0)], ops.PadMode.CONSTANT)
 
 
 def _bottoms(b: Builder, layer: Layer, x: Value, more: Sequence[Value], state_count: int) -> Bottoms:

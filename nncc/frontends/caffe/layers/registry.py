@@ -22,6 +22,10 @@ class Layer:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._message, name)
 
+    @property
+    def stored_blobs(self) -> int:
+        return self._weights.count(self._message)
+
     def parameters(self, *parameters: Parameter | None) -> list[Value]:
         wanted = [parameter for parameter in parameters if parameter]
         return self._weights.take(self._builder, self._message, wanted) if wanted else []
@@ -30,6 +34,12 @@ class Layer:
 LAYERS: dict[str, Callable[[Builder, Layer, Sequence[Value]], Sequence[Value]]] = {}
 
 Importer = TypeVar("Importer", bound=Callable[..., Value | Sequence[Value]])
+
+
+def importer_name(layer: Message) -> str:
+    """A Python layer goes by its class."""
+    settings = layer.python_param
+    return f"Python {settings.module}.{settings.layer}" if layer.type == "Python" else str(layer.type)
 
 
 def imports(*types: str) -> Callable[[Importer], Importer]:

@@ -1,8 +1,8 @@
-"""Layers that rearrange, cut or enlarge their bottoms."""
+"""Layers that rearrange or cut their bottoms."""
 
 import itertools
 
-from nncc.errors import ModelError, ShapeError, UnsupportedError
+from nncc.errors import ModelError, ShapeError
 from nncc.frontends.caffe.layers.registry import Layer, imports
 from nncc.frontends.caffe.message import Message
 from nncc.frontends.shapes import ranked_shape
@@ -10,8 +10,7 @@ from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.dims import describe
 from nncc.ir.graph import Value
-from nncc.ir.ops import Coordinates, Interpolation
-from nncc.ir.types import FLOAT32, INT64, normalize_axis
+from nncc.ir.types import INT64, normalize_axis
 
 
 @imports("Split")
@@ -122,33 +121,35 @@ def shuffle_channel(b: Builder, layer: Layer, x: Value) -> Value:
     return b.apply(ops.Flatten(1, 3), shuffled)
 
 
-@imports("Upsample")
-def upsample(b: Builder, layer: Layer, x: Value, mask: Value | None = None) -> Value:
-    if mask:
-        raise UnsupportedError("SegNet's Upsample, which takes a pooling mask, is not supported")
-    op = ops.Resize((2, 3), Interpolation.NEAREST, Coordinates.ASYMMETRIC, ops.Nearest.FLOOR)
-    scales = b.constant([layer.upsample_param.scale] * 2, FLOAT32)
-    return b.apply(op, x, scales)
+@imports("Transpose")
+def transpose(b: Builder, layer: Layer, x: Value) -> Value:
+    return compose.transpose(b, x, *layer.transpose_param.dim)
 
 
-@imports("Interp")
-def interp(b: Builder, layer: Layer, x: Value, like: Value | None = None) -> Value:
-    settings = layer.interp_param
-    pads = (settings.pad_beg, settings.pad_end)
-    if max(pads) > 0 or min(settings.zoom_factor, settings.shrink_factor) < 1:
-        raise ModelError("pad_beg and pad_end can only crop, and zoom_factor and shrink_factor must be at least 1")
-    if any(pads):
-        x = compose.pad(b, x, [pads, pads], ops.PadMode.CONSTANT)
-    if like:
-        sizes = b.apply(ops.Shape(2), like)
-    elif settings.has("zoom_factor", "shrink_factor"):
-        # The corners are aligned, so the factors apply to the gaps between cells.
-        gaps = b.sub(b.apply(ops.Shape(2), x), 1)
-        gaps = b.div(gaps, settings.shrink_factor)
-        sizes = compose.affine(b, gaps, settings.zoom_factor, 1)
-    elif min(settings.height, settings.width) > 0:
-        sizes = compose.joined(b, [settings.height, settings.width])
-    else:
-        raise ModelError("it needs height and width, zoom_factor, shrink_factor or a second bottom")
-    op = ops.Resize((2, 3), Interpolation.LINEAR, Coordinates.ALIGN_CORNERS)
-    return b.apply(op, x, sizes)
+@imports("Reverse")
+def reverse(b: Builder, layer: Layer, x: Value) -> Value:
+    return compose.flip(b, x, normalize_axis(layer.reverse_param.axis, b.rank(x)))
+
+
+@imports("Reorg")
+def reorg(b: Builder, layer: Layer, x: Value) -> Value:
+    """Darknet's. It has the shapes of space-to-depth, but moves the values as if they had the other one of the two."""
+    settings = layer.reorg_param
+    block = settings.stride
+    x.tensor.shape_of_rank(4, "its bottom")
+    if not 0 < block < compose.LARGEST_BLOCK:
+        raise ModelError(f"stride {block} is out of range")
+    n, c, h, w = (compose.size(b, x, axis) for axis in range(4))
+    if settings.reverse:
+        return compose.depth_to_space(b, x, block)
+    wide = compose.reshape(b, x, n, b.div(c, block * block), b.mul(h, block), b.mul(w, block))
+    moved = compose.space_to_depth(b, wide, block)
+    return compose.reshape(b, moved, n, b.mul(c, block * block), b.div(h, block), b.div(w, block))
+
+
+@imports("Filter")
+def filter_(b: Builder, layer: Layer, first: Value, *others: Value) -> list[Value]:
+    """The last bottom has a number for each sample, and those for which it is 0 are left out."""
+    *bottoms, selector = first, *others
+    chosen = b.apply(ops.NonZero(), compose.reshape(b, selector, compose.size(b, first, 0)))
+    return [b.apply(ops.Gather(), x, compose.squeeze(b, chosen, 0)) for x in bottoms]

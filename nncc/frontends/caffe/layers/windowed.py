@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nncc import limits
-from nncc.errors import ModelError, ShapeError
+from nncc.errors import ModelError, ShapeError, UnsupportedError
 from nncc.frontends.caffe.layers.learned import weights_and_bias
 from nncc.frontends.caffe.layers.registry import Layer, imports
 from nncc.frontends.caffe.message import Message
+from nncc.frontends.caffe.schema import VOLUME_FIELDS
 from nncc.frontends.shapes import ranked_shape
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
@@ -33,6 +34,7 @@ _PROPERTIES = {
     "stride": _Property("stride", 1, "stride", "strides"),
     "pad": _Property("pad", 0, "padding", "pads"),
     "dilation": _Property("dilation", 1, "dilation", "dilations"),
+    "hole": _Property("hole", 1, "dilation", "holes"),
 }
 _TALLEST_PYRAMID = 30
 
@@ -60,11 +62,16 @@ def _per_axis(settings: Message, name: str, rank: int) -> tuple[int, ...]:
     return tuple(values * rank if len(values) == 1 else values)
 
 
-def _window(settings: Message, rank: int, rounding: Rounding = Rounding.FLOOR) -> Window:
+def window_of(settings: Message, rank: int, rounding: Rounding = Rounding.FLOOR) -> Window:
     kernel = _per_axis(settings, "kernel_size", rank)
     strides = _per_axis(settings, "stride", rank)
     pads = tuple((pad, pad) for pad in _per_axis(settings, "pad", rank))
-    dilations = _per_axis(settings, "dilation", rank)
+    has_holes = settings.has("hole", "hole_h", "hole_w")  # the first DeepLab's name
+    if has_holes and settings.has("dilation"):
+        raise ModelError("give dilation or hole, not both")
+    if settings.has(*VOLUME_FIELDS):
+        raise UnsupportedError(f"{', '.join(VOLUME_FIELDS)} are only for the types CONVOLUTION3D and POOLING3D")
+    dilations = _per_axis(settings, "hole" if has_holes else "dilation", rank)
     return Window(kernel, strides, dilations, rounding, Padding.CUSTOM, pads)
 
 
@@ -73,7 +80,7 @@ def convolution(b: Builder, layer: Layer, first: Value, *others: Value) -> list[
     settings = layer.convolution_param
     rank = b.rank(first)
     axis = normalize_axis(settings.axis, rank)
-    window = _window(settings, rank - axis - 1)
+    window = window_of(settings, rank - axis - 1)
     channels = ranked_shape(b, first)[axis]
     groups = _groups(layer, channels)
     op: ops.Conv | ops.ConvTranspose
@@ -112,7 +119,7 @@ def _groups(layer: Layer, channels: Dim) -> int:
 @imports("Im2col")
 def im2col(b: Builder, layer: Layer, x: Value) -> Value:
     rank = b.rank(x)
-    window = _window(layer.convolution_param, rank - 2)
+    window = window_of(layer.convolution_param, rank - 2)
     window.output_sizes(ranked_shape(b, x)[2:])  # refuses an input that is too small
     limits.NODES.check(window.taps, "the layer")
     padded = compose.pad(b, x, window.filled_pads, ops.PadMode.CONSTANT)
@@ -156,7 +163,7 @@ def _pool_window(settings: Message) -> Window:
     rounds_up = settings.round_mode == "CEIL" and settings.ceil_mode
     # Caffe drops a last window that starts beyond the input only if some axis is padded.
     ceiling = Rounding.CEIL if any(_per_axis(settings, "pad", 2)) else Rounding.CEIL_ALWAYS
-    window = _window(settings, 2, ceiling if rounds_up else Rounding.FLOOR)
+    window = window_of(settings, 2, ceiling if rounds_up else Rounding.FLOOR)
     pads = [pad for pad, _ in window.filled_pads]
     if any(pad >= size for pad, size in zip(pads, window.kernel, strict=True)):
         raise ModelError(f"pad {describe(pads)} must be smaller than the kernel {describe(window.kernel)}")

@@ -19,6 +19,7 @@ from nncc.frontends.onnx.operators import (  # noqa: F401
     shaping,
     spectral,
     windowed,
+    withdrawn,
 )
 from nncc.frontends.onnx.operators.registry import DOMAINS, MICROSOFT, OPERATORS, Subgraph, importer_for
 

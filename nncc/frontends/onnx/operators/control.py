@@ -1,8 +1,8 @@
 """If, Loop and Scan, and the sequences and optionals that they pass around."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 from nncc.errors import ModelError, ShapeError, UnsupportedError
 from nncc.frontends.onnx.operators.registry import Ints, Subgraph, imports
@@ -11,11 +11,9 @@ from nncc.ir import compose, ops, scan
 from nncc.ir.builder import Builder
 from nncc.ir.dims import differ
 from nncc.ir.graph import Value
-from nncc.ir.ops.control import failing, without_identities
-from nncc.ir.scan import Body
+from nncc.ir.ops.control import without_identities
+from nncc.ir.scan import Body, either_way
 from nncc.ir.types import BOOL, INT64, OptionalType, SequenceType, TensorType
-
-Way: TypeAlias = Callable[[Body], Sequence[Value]]
 
 
 @imports("If")
@@ -27,33 +25,6 @@ def branch(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: 
     return either_way(
         b, condition, lambda body: then_branch.build(body, []), lambda body: else_branch.build(body, []), reserved
     )
-
-
-def either_way(
-    b: Builder, condition: Value, then: Way, otherwise: Way, reserved: Sequence[str] = ()
-) -> Sequence[Value]:
-    built = [_branch(b, way, reserved) for way in (then, otherwise)]
-    sound = next((results for _, results in built if not isinstance(results, ShapeError)), built[0][1])
-    if isinstance(sound, ShapeError):
-        raise sound
-    operands = list(dict.fromkeys(value for body, _ in built for value in body.operands))
-    graphs = []
-    for body, results in built:
-        body.inputs = list(map(body.capture, operands))
-        if isinstance(results, ShapeError):
-            graphs.append(failing(str(results), body.inputs, [value.type for value in sound]))
-        else:
-            graphs.append(body.finish(results))
-    return b.apply_many(ops.If(*graphs), condition, *operands)
-
-
-def _branch(b: Builder, way: Way, reserved: Sequence[str]) -> tuple[Body, Sequence[Value] | ShapeError]:
-    """An ill-typed branch is a fault only if it is taken."""
-    body = Body(b, reserved)
-    try:
-        return body, way(body)
-    except ShapeError as error:
-        return Body(b), error
 
 
 @imports("Loop")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nncc.errors import ModelError, quoted
 from nncc.frontends.onnx.operators.registry import imports
+from nncc.frontends.shapes import ranked_shape
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
@@ -93,6 +94,7 @@ def _arranged(b: Builder, term: Term, order: Sequence[str]) -> Value:
 
 def _contract(b: Builder, left: Term, right: Term, needed: set[str]) -> Term:
     """The product of two terms, summed over the labels that are not needed."""
+    left, right = _stretched(b, left, right, needed), _stretched(b, right, left, needed)
     shared = [label for label in left.labels if label in right.labels]
     batch = [label for label in shared if label in needed]
     summed = [label for label in shared if label not in needed]
@@ -110,6 +112,21 @@ def _contract(b: Builder, left: Term, right: Term, needed: set[str]) -> Term:
     batch_sizes = b.apply(ops.Shape(0, start), product)
     product = compose.reshape(b, product, batch_sizes, row_sizes, column_sizes)
     return Term(product, batch + rows + columns)
+
+
+def _stretched(b: Builder, term: Term, other: Term, needed: set[str]) -> Term:
+    """A summed axis of size 1 takes the other term's size, which a matrix product would not give it."""
+    x, labels = term
+    summed = [label for label in labels if label in other.labels and label not in needed]
+    for label in summed:
+        axis, other_axis = labels.index(label), other.labels.index(label)
+        size = ranked_shape(b, x)[axis]
+        # With one summed axis, a free size that turns out to be 1 is refused. With more, it might go unnoticed.
+        may_be_one = size == 1 or (len(summed) > 1 and not isinstance(size, int))
+        if may_be_one and size != ranked_shape(b, other.x)[other_axis]:
+            trailing_ones = [1] * (len(labels) - axis - 1)
+            x = b.apply(ops.Broadcast(), x, compose.joined(b, compose.size(b, other.x, other_axis), trailing_ones))
+    return Term(x, labels)
 
 
 def _as_matrices(b: Builder, x: Value, batch_axes: int, row_axes: int) -> Value:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nncc.errors import ModelError, UnsupportedError
+from nncc.errors import ModelError
 from nncc.frontends.onnx.operators.registry import Ints, choose, declared, imports
 from nncc.frontends.onnx.tensors import dtype_of
 from nncc.frontends.shapes import per_channel, reshaped_like
@@ -10,7 +10,7 @@ from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Compare, Reduction, Unary
-from nncc.ir.types import FLOAT32
+from nncc.ir.types import FLOAT32, FLOAT64, DType
 
 
 @imports("BatchNormalization", in_float32=True)
@@ -27,21 +27,28 @@ def batch_normalization(
     training_mode: bool = False,
     is_test: bool = True,
     spatial: bool = True,
+    outputs: int,
 ) -> Sequence[Value]:
+    """Before opset 14, training mode shows only in the outputs."""
     op = ops.BatchNorm(epsilon)
+    given = x
+    x = compose.unsqueeze(b, x, 1) if x.tensor.rank == 1 else x  # it then has one channel
     parameters = [b.cast(value, x.dtype) for value in (gain, shift, mean, variance)]
-    if training_mode:
+    if training_mode or outputs > 1:
         seen = _batch_statistics(b, x)
         y = b.apply(op, x, *parameters[:2], *seen)
         running_mean = _running(b, mean, seen[0], momentum)
         running_variance = _running(b, variance, seen[1], momentum)
-        return [y, running_mean, running_variance]
+        inverse_deviation = b.div(1, b.apply(Unary.SQRT, b.add(seen[1], epsilon)))  # as ONNX Runtime saves it
+        y = y if x is given else compose.squeeze(b, y, 1)
+        return [y, running_mean, running_variance, seen[0], inverse_deviation]
     if not spatial and gain.tensor.rank != 1:
         # Every cell has parameters of its own, so it counts as a channel.
         cells = b.apply(ops.Flatten(1), x)
         parameters = [b.apply(ops.Flatten(), parameter) for parameter in parameters]
         return [reshaped_like(b, b.apply(op, cells, *parameters), x)]
-    return [b.apply(op, x, *parameters)]
+    y = b.apply(op, x, *parameters)
+    return [y if x is given else compose.squeeze(b, y, 1)]
 
 
 def _batch_statistics(b: Builder, x: Value) -> list[Value]:
@@ -67,7 +74,8 @@ def instance_normalization(b: Builder, x: Value, gain: Value, shift: Value, *, e
 def group_normalization(
     b: Builder, x: Value, gain: Value, shift: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    _check_stash(stash_type)
+    given = x
+    x, gain, shift = (_stashed(b, value, stash_type) for value in (x, gain, shift))
     if num_groups < 1:
         raise ModelError(f"num_groups {num_groups} must be at least 1")
     channels = compose.size(b, x, 1)
@@ -81,7 +89,7 @@ def group_normalization(
     gain = compose.reshape(b, gain, num_groups, -1)
     shift = compose.reshape(b, shift, num_groups, -1)
     y = per_channel(b, y, gain, shift)
-    return b.apply(ops.Flatten(1, 3), y)
+    return b.cast(b.apply(ops.Flatten(1, 3), y), given.dtype)
 
 
 # ONNX Runtime's optimiser writes this and the simplified one into models of any opset.
@@ -97,9 +105,10 @@ def layer_normalization(
     stash_type: int = 1,
     outputs: int,
 ) -> Sequence[Value]:
-    _check_stash(stash_type)
     op = ops.LayerNorm(epsilon, axis)
-    return [normalized(b, op, x, gain, shift), *(statistics(b, op, x) if outputs > 1 else ())]
+    x, *parameters = (_stashed(b, value, stash_type) for value in filter(None, (x, gain, shift)))
+    y = b.cast(normalized(b, op, x, *parameters), gain.dtype)
+    return [y, *(statistics(b, op, x, _statistics_type(stash_type)) if outputs > 1 else ())]
 
 
 @imports("SimplifiedLayerNormalization")
@@ -107,9 +116,10 @@ def layer_normalization(
 def rms_normalization(
     b: Builder, x: Value, gain: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1, outputs: int
 ) -> Sequence[Value]:
-    _check_stash(stash_type)
     op = ops.LayerNorm(epsilon, axis, rms=True)
-    return [normalized(b, op, x, gain), *(statistics(b, op, x)[1:] if outputs > 1 else ())]
+    x, wide_gain = (_stashed(b, value, stash_type) for value in (x, gain))
+    y = b.cast(normalized(b, op, x, wide_gain), gain.dtype)
+    return [y, *(statistics(b, op, x, _statistics_type(stash_type))[1:] if outputs > 1 else ())]
 
 
 def normalized(b: Builder, op: ops.LayerNorm, x: Value, gain: Value, shift: Value | None = None) -> Value:
@@ -120,10 +130,10 @@ def normalized(b: Builder, op: ops.LayerNorm, x: Value, gain: Value, shift: Valu
     return declared(b, b.apply(op, *(b.cast(value, FLOAT32) for value in operands)), gain.dtype)
 
 
-def statistics(b: Builder, op: ops.LayerNorm, x: Value) -> list[Value]:
-    """The mean, and 1 over the deviation, in float32."""
+def statistics(b: Builder, op: ops.LayerNorm, x: Value, dtype: DType = FLOAT32) -> list[Value]:
+    """The mean, and 1 over the deviation."""
     axes = compose.trailing_axes(b, x, op.axis)
-    wide = b.cast(x, FLOAT32)
+    wide = b.cast(x, dtype)
     mean, _, variance = compose.moments(b, wide, axes)
     if op.rms:
         variance = compose.reduce(b, Reduction.MEAN, b.mul(wide, wide), axes)
@@ -151,6 +161,9 @@ def lrn(b: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0
     return b.apply(ops.Lrn(size, alpha, beta, bias), x)
 
 
-def _check_stash(stash_type: int) -> None:
-    if dtype_of(stash_type).itemsize > FLOAT32.itemsize:
-        raise UnsupportedError("a stash_type wider than float32 is not supported")
+def _statistics_type(stash_type: int) -> DType:
+    return FLOAT64 if dtype_of(stash_type) == FLOAT64 else FLOAT32
+
+
+def _stashed(b: Builder, x: Value, stash_type: int) -> Value:
+    return b.cast(x, FLOAT64) if dtype_of(stash_type) == FLOAT64 else x

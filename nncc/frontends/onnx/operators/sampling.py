@@ -8,7 +8,7 @@ from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Aspect, Binary, Border, Coordinates, Interpolation, Nearest
 from nncc.ir.padding import Window
-from nncc.ir.types import FLOAT32, FLOAT64, MAX_CONTENTS
+from nncc.ir.types import FLOAT32, FLOAT64, INT64, MAX_CONTENTS
 
 _OLD_MODES = {"bilinear": Interpolation.LINEAR, "bicubic": Interpolation.CUBIC}
 _MODES = {mode.value: mode for mode in Interpolation} | _OLD_MODES
@@ -104,6 +104,29 @@ def grid_sample(
 ) -> Value:
     op = ops.GridSample(choose("mode", mode, _MODES), padding_mode, align_corners)
     return b.apply(op, x, grid)
+
+
+@imports("AffineGrid", since=20, in_float32=True)
+def affine_grid(b: Builder, matrices: Value, sizes: Value, *, align_corners: bool = False) -> Value:
+    """ONNX's own definition drops a batch of one."""
+    (rank,) = b.sizes(compose.reshape(b, sizes, -1))
+    if rank not in (4, 5):
+        raise ModelError(f"it needs 4 or 5 sizes, not {rank}")
+    lengths = b.cast(compose.take(b, sizes, 0, 2), INT64)
+    grid_shape = compose.joined(b, lengths, 1)
+    columns = [compose.filled(b, matrices, 1, grid_shape)]
+    for axis in range(rank - 2):
+        length = compose.take(b, lengths, 0, axis, axis + 1)
+        doubled = b.cast(b.sub(b.mul(compose.positions(b, length), 2), b.sub(length, 1)), matrices.dtype)
+        if align_corners:  # a single cell lies at -1
+            gaps = b.cast(b.sub(length, 1), matrices.dtype)
+            places = compose.where(b, compose.less(b, 0, gaps), b.div(doubled, gaps), -1)
+        else:
+            places = b.div(doubled, b.cast(length, matrices.dtype))
+        columns.insert(0, b.apply(ops.Broadcast(), compose.along(b, places, axis, rank - 1), grid_shape))
+    points = compose.reshape(b, b.apply(ops.Concat(-1), *columns), -1, rank - 1)
+    moved = b.apply(ops.MatMul(), points, compose.transpose(b, matrices, 0, 2, 1))
+    return compose.reshape(b, moved, compose.size(b, matrices, 0), lengths, rank - 2)
 
 
 @imports("DeformConv", since=19, in_float32=True)

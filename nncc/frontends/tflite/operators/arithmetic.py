@@ -28,6 +28,12 @@ _BINARY: dict[str, Binary | Compare] = {
     "LOGICAL_OR": Binary.OR,
     "BITWISE_XOR": Binary.XOR,
     "RIGHT_SHIFT": Binary.SHIFT_RIGHT,
+    "STABLEHLO_ADD": Binary.ADD,
+    "STABLEHLO_MULTIPLY": Binary.MUL,
+    "STABLEHLO_MAXIMUM": Binary.MAX,
+    "STABLEHLO_MINIMUM": Binary.MIN,
+    "STABLEHLO_AND": Binary.AND,
+    "STABLEHLO_SHIFT_LEFT": Binary.SHIFT_LEFT,
     "EQUAL": Compare.EQUAL,
     "LESS": Compare.LESS,
     "LESS_EQUAL": Compare.LESS_EQUAL,
@@ -52,7 +58,7 @@ _OF_ONE: dict[str, Callable[[Builder, Value], Value]] = {
     "LOG_SOFTMAX": lambda b, x: b.apply(ops.Softmax((-1,), log=True), x),
     "ZEROS_LIKE": lambda b, x: compose.filled(b, x, 0, b.apply(ops.Shape(), x)),
     # Sparse weights are made dense when they are read, and every result is converted to its tensor's type.
-    **dict.fromkeys(["DENSIFY", "DEQUANTIZE", "CAST"], lambda b, x: x),
+    **dict.fromkeys(["DENSIFY", "DEQUANTIZE"], lambda b, x: x),
 }
 
 

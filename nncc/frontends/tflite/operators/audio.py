@@ -1,36 +1,22 @@
-"""What audio models need: spectra, and the fused LSTM.
+"""Spectra, and their complex numbers.
 
 A complex number travels as the 64 bits of its two floats, so that every op that only moves elements can carry it.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from nncc.errors import ModelError, UnsupportedError
-from nncc.frontends.tflite import quantization
 from nncc.frontends.tflite.operators.registry import imports, numbers
-from nncc.frontends.tflite.quantization import Activation
 from nncc.frontends.tflite.reader import Operator
+from nncc.frontends.tflite.tensors import COMPLEX
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value
 from nncc.ir.ops import Binary, Unary
-from nncc.ir.scan import Body, scan
 from nncc.ir.types import FLOAT32
 
 _HALF = np.dtype(np.uint32)
 _WHOLE = np.dtype(np.uint64)
 _HALF_BITS = 32
-
-# The operands of an LSTM after its input. Weights and biases come in the order input, forget, cell, output.
-_WEIGHTS = slice(0, 4)
-_RECURRENT = slice(4, 8)
-_PEEPHOLES = slice(8, 11)
-_BIASES = slice(11, 15)
-_PROJECTION = slice(15, 17)
-_STATES = slice(17, 19)
-_NORMS = slice(19, None)
 
 
 @imports("RFFT2D")
@@ -71,48 +57,10 @@ def of_complex(b: Builder, x: Value, *, operator: Operator) -> Value:
     return b.apply(Unary.SQRT, square)
 
 
-@imports("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def lstm(
-    b: Builder,
-    x: Value,
-    *operands: Value | None,
-    operator: Operator,
-    fused_activation_function: int = 0,
-    cell_clip: float = 0,
-    time_major: bool = False,
-) -> Value:
-    extras = [*operands[_PEEPHOLES], *operands[_PROJECTION], *operands[_NORMS]]
-    is_quantized = quantization.is_quantized(operator.inputs[0])
-    if any(extras) or is_quantized or fused_activation_function != Activation.TANH:
-        raise UnsupportedError("only the float LSTM with tanh and no peepholes, projection or norm is supported")
-    *by_gate, first_states = [_present(operands, part) for part in (_WEIGHTS, _RECURRENT, _BIASES, _STATES)]
-    weights, recurrent, bias = (b.apply(ops.Concat(0), *gates) for gates in by_gate)
-    if not time_major:
-        x = compose.transpose(b, x, 1, 0, 2)
-    weights = compose.transpose(b, weights, 1, 0)
-    terms = b.add(b.apply(ops.MatMul(), x, weights), bias)
-    recurrent = compose.transpose(b, recurrent, 1, 0)
-
-    def step(b: Body, states: Sequence[Value], items: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        hidden, cell = states
-        recurrence = b.apply(ops.MatMul(), hidden, b.capture(recurrent))
-        sums = b.add(items[0], recurrence)
-        admit, keep, new, emit = compose.split_evenly(b, sums, 1, 4)
-        admit, keep, emit = (b.apply(Unary.SIGMOID, gate) for gate in (admit, keep, emit))
-        kept = b.mul(keep, cell)
-        admitted = b.mul(admit, b.apply(Unary.TANH, new))
-        cell = b.add(kept, admitted)
-        if cell_clip > 0:
-            cell = compose.clip(b, cell, -cell_clip, cell_clip)
-        hidden = b.mul(emit, b.apply(Unary.TANH, cell))
-        return [hidden, cell], [hidden]
-
-    *_, y = scan(b, step, first_states, [terms])
-    return y if time_major else compose.transpose(b, y, 1, 0, 2)
-
-
-def _present(operands: Sequence[Value | None], part: slice) -> list[Value]:
-    given = [value for value in operands[part] if value]
-    if len(given) != part.stop - part.start:
-        raise ModelError("it needs weights and a bias for each of four gates, and two states")
-    return given
+@imports("CAST")
+def cast(b: Builder, x: Value, *, operator: Operator) -> Value:
+    """Every result is converted to its tensor's type anyway. A complex number gives its real part."""
+    source, target = (tensor and tensor.type_code for tensor in (operator.inputs[0], operator.outputs[0]))
+    if (source == COMPLEX) == (target == COMPLEX):
+        return x
+    return _low_float(b, x) if source == COMPLEX else _bits(b, b.cast(x, FLOAT32))

@@ -130,15 +130,20 @@ _register("FULLY_CONNECTED", fully_connected)
 
 
 def _scattered(b: Builder, arithmetic: Arithmetic, x: Value, weights: Value, window: Window) -> Value:
-    weights = compose.transpose(b, weights, 3, 0, 1, 2)
+    """Weights are (outputs, kernel..., inputs) for pictures, and (kernel..., outputs, inputs) for volumes."""
+    weights = compose.transpose(b, weights, *((3, 0, 1, 2) if window.rank == 2 else (4, 3, 0, 1, 2)))
     return arithmetic.multiply(ops.ConvTranspose(window), x, weights)
 
 
 def _transposed_product(shape: Value) -> Product:
     def product(b: Builder, arithmetic: Arithmetic, x: Value, weights: Value, operator: Operator) -> Value:
-        window = _window(operator, _weight_sizes(b, weights, 4)[1:3])
-        sizes = compose.take(b, b.cast(shape, INT64), 0, 1, 3)
-        return compose.in_channels_first(b, x, lambda x: _cropped(b, arithmetic, x, weights, window, sizes))
+        is_volume = operator.kind == "CONV_3D_TRANSPOSE"
+        kernel = _weight_sizes(b, weights, 5)[:3] if is_volume else _weight_sizes(b, weights, 4)[1:3]
+        window = _window(operator, kernel)
+        sizes = compose.take(b, b.cast(shape, INT64), 0, 1, 1 + window.rank)
+        return compose.in_channels_first(
+            b, x, lambda x: _cropped(b, arithmetic, x, weights, window, sizes), rank=window.rank + 2
+        )
 
     return product
 
@@ -157,17 +162,18 @@ def _cropped(b: Builder, arithmetic: Arithmetic, x: Value, weights: Value, windo
         pads = tuple(zip(before.integers, after.integers, strict=True))
         return _scattered(b, arithmetic, x, weights, replace(window, padding=Padding.CUSTOM, pads=pads))
     # Integers get their bias inside the product, so the input is lengthened, and not the result.
+    axes = range(2, 2 + window.rank)
     pad = ops.Pad(ops.PadMode.CONSTANT)
     missing = b.apply(ops.Binary.MAX, b.sub(0, after), 0)
-    longer = b.apply(pad, x, [2, 3], [0, 0], missing, *arithmetic.fill)
+    longer = b.apply(pad, x, axes, [0] * window.rank, missing, *arithmetic.fill)
     whole = _scattered(b, arithmetic, longer, weights, replace(window, padding=Padding.VALID))
-    return b.apply(ops.Slice(), whole, [2, 3], before, b.add(before, sizes))
+    return b.apply(ops.Slice(), whole, axes, before, b.add(before, sizes))
 
 
 def _reach(b: Builder, window: Window, counts: Value) -> Value:
     """How many cells this many windows cover."""
     last_start = b.mul(b.sub(counts, 1), window.strides)
-    return b.add(last_start, window.kernel)
+    return b.add(last_start, window.spans)
 
 
 def integer_transpose_conv(
@@ -177,6 +183,7 @@ def integer_transpose_conv(
     return _in_integers(b, _transposed_product(shape), reordered, x, weights, bias)
 
 
+@imports("CONV_3D_TRANSPOSE")
 @imports("TRANSPOSE_CONV", on_integers=integer_transpose_conv)
 def transpose_conv(
     b: Builder, shape: Value, weights: Value, x: Value, bias: Value | None = None, *, operator: Operator

@@ -1,10 +1,10 @@
-"""Operators that read shapes, or rearrange and pick elements."""
+"""Operators that read shapes, or rearrange elements."""
 
 import itertools
 from collections.abc import Sequence
 
-from nncc.errors import ModelError, ShapeError, UnsupportedError
-from nncc.frontends.shapes import lined_up, ranked_shape
+from nncc.errors import ModelError, ShapeError
+from nncc.frontends.shapes import ranked_shape
 from nncc.frontends.tflite.operators.registry import imports, numbers
 from nncc.frontends.tflite.reader import Operator
 from nncc.ir import compose, ops
@@ -186,47 +186,6 @@ def reverse(b: Builder, x: Value, axes: Value) -> Value:
     return compose.flip(b, x, *numbers(axes, "the axes"))
 
 
-@imports("GATHER")
-def gather(b: Builder, x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
-    if not batch_dims:
-        return b.apply(ops.Gather(axis), x, indices)
-    if normalize_axis(axis, b.rank(x)) != batch_dims:
-        raise UnsupportedError("batch_dims is supported only where it equals the axis")
-    places = compose.unsqueeze(b, indices, -1)
-    return b.apply(ops.GatherNd(batch_dims), x, places)
-
-
-@imports("GATHER_ND")
-def gather_nd(b: Builder, x: Value, indices: Value) -> Value:
-    return b.apply(ops.GatherNd(), x, indices)
-
-
-@imports("EMBEDDING_LOOKUP")
-def embedding_lookup(b: Builder, indices: Value, table: Value) -> Value:
-    return b.apply(ops.Gather(), table, indices)
-
-
-@imports("SCATTER_ND")
-def scatter_nd(b: Builder, indices: Value, updates: Value, shape: Value) -> Value:
-    zeros = compose.filled(b, updates, 0, shape)
-    return b.apply(ops.ScatterNd(ops.Update.ADD), zeros, indices, updates)
-
-
-@imports("WHERE")
-def where(b: Builder, condition: Value) -> Value:
-    return compose.transpose(b, b.apply(ops.NonZero(), condition), 1, 0)
-
-
-@imports("ONE_HOT")
-def one_hot(b: Builder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0) -> Value:
-    rank = b.rank(indices) + 1
-    places = compose.positions(b, b.cast(depth, INT64))
-    places = lined_up(b, places, axis, rank)
-    indices = compose.unsqueeze(b, b.cast(indices, INT64), axis)
-    is_hot = b.apply(ops.Compare.EQUAL, indices, places)
-    return compose.where(b, is_hot, on, off)
-
-
 @imports("TILE")
 def tile(b: Builder, x: Value, repeats: Value) -> Value:
     return b.apply(ops.Tile(), x, repeats)
@@ -235,6 +194,17 @@ def tile(b: Builder, x: Value, repeats: Value) -> Value:
 @imports("BROADCAST_TO")
 def broadcast_to(b: Builder, x: Value, shape: Value) -> Value:
     return b.apply(ops.Broadcast(), x, shape)
+
+
+@imports("BROADCAST_ARGS")
+def broadcast_shapes(b: Builder, first: Value, second: Value) -> Value:
+    length = b.apply(ops.Binary.MAX, compose.size(b, first, 0), compose.size(b, second, 0))
+    one = b.constant(1, first.dtype)
+    first, second = (
+        b.apply(ops.Pad(ops.PadMode.CONSTANT), shape, [0], b.sub(length, compose.size(b, shape, 0)), [0], one)
+        for shape in (first, second)
+    )
+    return compose.where(b, b.apply(ops.Compare.EQUAL, first, 1), second, first)
 
 
 @imports("FILL")
