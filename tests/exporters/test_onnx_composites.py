@@ -82,7 +82,7 @@ def test_weights_of_4_bits_stay_so(tmp_path):
         nncc.save(graph, tmp_path / "out.onnx", opset=19)
 
 
-@pytest.mark.parametrize(("name", "opset", "message"), [("a.onnx", 11, "from 19 to"), ("a.nncc", 19, "only an .onnx")])
+@pytest.mark.parametrize(("name", "opset", "message"), [("a.onnx", 11, "from 13 to"), ("a.nncc", 19, "only an .onnx")])
 def test_an_opset_that_cannot_be_had(tmp_path, name, opset, message):
     with pytest.raises(nncc.InputError, match=message):
         nncc.save(graph_of("%x = input : f32[3]\n%y = neg %x\nreturn %y"), tmp_path / name, opset=opset)

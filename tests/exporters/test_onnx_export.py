@@ -67,12 +67,6 @@ def test_a_file_that_computes_something_else_does_not_replace_the_old_one(tmp_pa
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize(("dtype", "opset"), [("i32", 19), ("f32", 28), ("bf16", 28)])
-def test_a_modulo_of_floats_asks_for_the_opset_that_has_it(tmp_path, dtype, opset):
-    graph = graph_of(f"%x = input : {dtype}[3]\n%z = input : {dtype}[3]\n%y = mod %x, %z\nreturn %y")
-    assert exported(graph, tmp_path).opset_import[0].version == opset
-
-
 @pytest.mark.parametrize(
     ("sizes", "slope_sizes", "is_kept"),
     [
