@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nncc.jobs.building import build
     from nncc.jobs.conversion import convert
     from nncc.jobs.folders import run_folder
+    from nncc.jobs.quantizing import quantize
     from nncc.jobs.questions import diff, inspect
     from nncc.runtime import Model
 
@@ -30,6 +31,7 @@ __all__ = [
     "diff",
     "inspect",
     "load",
+    "quantize",
     "run_folder",
     "save",
 ]
@@ -43,6 +45,7 @@ _HOMES = {
     "diff": "jobs.questions",
     "inspect": "jobs.questions",
     "load": "api",
+    "quantize": "jobs.quantizing",
     "run_folder": "jobs.folders",
     "save": "api",
 }

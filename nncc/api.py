@@ -72,14 +72,15 @@ def compile(
     return Model(Request(loader, files, options), backend, threads, optimize, precision)
 
 
-def save(graph: Graph, path: FilePath, *, opset: int | None = None) -> None:
+def save(graph: Graph, path: FilePath, *, opset: int | None = None, layout: str | None = None) -> None:
     """Writes the graph, whole or not at all, in the format that the suffix names."""
     from nncc.exporters import export
+    from nncc.exporters.channels import in_layout
     from nncc.ir.graph import Graph
 
     if not isinstance(graph, Graph):
         raise InputError(f"save takes a graph from nncc.load, not a {type(graph).__name__}")
-    export(graph, as_path(path), opset)
+    export(in_layout(graph, layout), as_path(path), opset)
 
 
 def _files(source: Source, weights: FilePath | Contents | Readable | None) -> tuple[object, Readable | None]:

@@ -82,6 +82,21 @@ def reading(path: Readable) -> Iterator[BufferedReader | BytesIO]:
         raise NnccError(f"{path}: cannot be read: {_reason(error)}") from None
 
 
+def files_below(root: Path) -> Iterator[Path]:
+    """In the order of their names, without hidden ones."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot be listed: {error.strerror}")
+
+    for folder, subfolders, names in os.walk(root, onerror=refuse):
+        subfolders[:] = _visible(subfolders)
+        yield from (Path(folder, name) for name in _visible(names))
+
+
+def _visible(names: list[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith("."))
+
+
 def read_text(path: Readable) -> str:
     return decode(read_bytes(path))
 

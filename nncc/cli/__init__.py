@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from nncc import NnccError, __version__
-from nncc.cli import bench, build, cache, compile, diff, inspect, run
+from nncc.cli import bench, build, cache, compile, diff, inspect, quantize, run
 from nncc.cli.options import complain
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (compile, run, inspect, diff, bench, build, cache):
+for _command in (compile, quantize, run, inspect, diff, bench, build, cache):
     _name = _command.__name__.removeprefix("nncc.cli.")
     app.command(_name)(_command.command)
 

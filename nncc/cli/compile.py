@@ -1,17 +1,20 @@
 """`nncc compile`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import nncc
 from nncc.cli.options import (
     FetchOption,
+    Layout,
+    LayoutOption,
     LevelOption,
     ModelArgument,
     ShapesOption,
     SignatureOption,
+    VerifyOption,
     WeightsOption,
     complain,
     parse_shapes,
@@ -27,7 +30,10 @@ def command(
     output: Annotated[
         Path | None,
         typer.Option(
-            "-o", "--output", metavar="FILE", help="Convert to .nncc, .onnx, .mlpackage, .mlmodel, .model or .armnn."
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="Convert to .nncc, .onnx, .tflite, .mlpackage, .mlmodel, .model or .armnn.",
         ),
     ] = None,
     dump_after: Annotated[
@@ -35,10 +41,9 @@ def command(
         typer.Option(metavar="PASS", help="Print the IR after this pass, or the plan after lowering."),
     ] = None,
     opset: Annotated[int | None, typer.Option(metavar="N", help="The opset of an ONNX file.")] = None,
+    layout: LayoutOption = Layout.SOURCE,
     level: LevelOption = 1,
-    no_verify: Annotated[
-        bool, typer.Option("--no-verify", help="Do not load and run the written file to check it.")
-    ] = False,
+    no_verify: VerifyOption = False,
 ) -> None:
     """Print a model's IR, or convert the model."""
     from nncc.jobs.dumping import dump
@@ -52,8 +57,11 @@ def command(
     if dump_after or output is None:
         print(dump(graph, dump_after, optimize=bool(level), for_export=output is not None))
     if output is not None:
-        largest = nncc.convert(graph, output, optimize=bool(level), verify=not no_verify, opset=opset)
-        complain(f"wrote {output}; {_verdict(output, largest)}")
+        write(graph, output, optimize=bool(level), verify=not no_verify, opset=opset, layout=layout.value)
+
+
+def write(graph: "nncc.Graph", output: Path, **options: Any) -> None:
+    complain(f"wrote {output}; {_verdict(output, nncc.convert(graph, output, **options))}")
 
 
 def _verdict(output: Path, largest: float | None) -> str:

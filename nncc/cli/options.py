@@ -7,11 +7,14 @@ import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from nncc.errors import printable, quoted
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _TIMES_SIGN = re.compile(r"(?<=[\d?])\s*[xX\u00d7*]\s*(?=[\d?-])")
 _SIZE = re.compile(
@@ -32,6 +35,11 @@ class Precision(enum.StrEnum):
     F32 = "f32"
     BF16 = "bf16"
     STRICT = "strict"
+
+
+class Layout(enum.StrEnum):
+    SOURCE = "source"
+    NHWC = "nhwc"
 
 
 class Normalization(enum.StrEnum):
@@ -70,6 +78,11 @@ NormalizeOption = Annotated[
         "  [default: unit; for an input of integers, the pixels as they are]",
     ),
 ]
+LayoutOption = Annotated[
+    Layout,
+    typer.Option(case_sensitive=False, help="nhwc makes the pictures among the inputs and outputs channels-last."),
+]
+VerifyOption = Annotated[bool, typer.Option("--no-verify", help="Do not load and run the written file to check it.")]
 LevelOption = Annotated[int, typer.Option("-O", min=0, max=1, metavar="LEVEL", help="-O0 turns the rewrites off.")]
 
 
@@ -107,6 +120,20 @@ def _bad_shape(text: str, problem: str) -> typer.BadParameter:
 
 def complain(message: str) -> None:
     print(f"nncc: {message}", file=sys.stderr)
+
+
+def progress_bar() -> "Progress":
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    return Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        disable=not sys.stderr.isatty(),
+        transient=True,
+        redirect_stdout=False,
+    )
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> None:

@@ -24,6 +24,7 @@ from nncc.cli.options import (
     WeightsOption,
     complain,
     parse_shapes,
+    progress_bar,
 )
 from nncc.errors import printable
 
@@ -163,18 +164,7 @@ def _class_lines(classes: list[dict[str, Any]]) -> str:
 
 
 def _run_folder(model: nncc.Model, folder: Path, output: Path | None, **options: Any) -> None:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    bar = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        disable=not sys.stderr.isatty(),
-        transient=True,
-        redirect_stdout=False,
-    )
-    with bar:
+    with progress_bar() as bar:
         task = bar.add_task("pictures", total=None)
 
         def show(state: FolderResult, failure: str | None) -> None:

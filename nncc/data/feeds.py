@@ -15,7 +15,7 @@ from PIL import Image
 from nncc import limits
 from nncc.data import pictures
 from nncc.errors import InputError, located, quoted
-from nncc.files import read_bytes
+from nncc.files import files_below, read_bytes
 from nncc.ir.graph import Value
 from nncc.ir.scales import Scale
 from nncc.ir.types import Array
@@ -47,14 +47,14 @@ class Feeds:
 
 
 def read_feeds(
-    inputs: Sequence[Value], arguments: Sequence[str], normalize: str | None, scales: Mapping[str, Scale]
+    inputs: Sequence[Value], arguments: Sequence[str | Path], normalize: str | None, scales: Mapping[str, Scale]
 ) -> Feeds:
     """An argument is a file, or `NAME=file`. Files without a name go to the remaining inputs, in order."""
     feeds = Feeds()
     by_name = {value.name: value for value in inputs}
     unnamed: list[tuple[Path, Content]] = []
     for argument in arguments:
-        name, path = _split(argument, by_name)
+        name, path = (None, argument) if isinstance(argument, Path) else _split(argument, by_name)
         with located(path):
             content = _read(path)
             if name is not None:
@@ -72,6 +72,16 @@ def read_feeds(
         with located(path):
             _assign(feeds, value, content, normalize, scales.get(value.name))
     return feeds
+
+
+def sample_files(path: Path) -> list[Path]:
+    """The file itself, or the pictures and arrays below a folder."""
+    if not path.is_dir():
+        return [path]
+    files = [file for file in files_below(path) if pictures.is_picture(file) or file.suffix.lower() in (".npy", ".npz")]
+    if not files:
+        raise InputError(f"{path}: this folder holds no pictures, .npy or .npz files")
+    return files
 
 
 def _split(argument: str, names: Collection[str]) -> tuple[str | None, Path]:

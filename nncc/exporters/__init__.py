@@ -9,7 +9,14 @@ from nncc.ir.archive import write_archive
 from nncc.ir.graph import Graph
 from nncc.passes.variables import without_variables
 
-EXPORTERS = {".onnx": "onnx", ".model": "ffmpeg", ".armnn": "armnn", ".mlpackage": "coreml", ".mlmodel": "coreml"}
+EXPORTERS = {
+    ".onnx": "onnx",
+    ".tflite": "tflite",
+    ".model": "ffmpeg",
+    ".armnn": "armnn",
+    ".mlpackage": "coreml",
+    ".mlmodel": "coreml",
+}
 
 
 def export(graph: Graph, path: Path, opset: int | None = None) -> None:

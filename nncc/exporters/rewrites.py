@@ -141,6 +141,51 @@ def _pool(b: Rewriter, kind: Pooling, window: Window, x: Value, pads: Pads) -> V
 
 
 @rewrite
+def two_spatial_axes(b: Rewriter, op: ops.Conv | ops.ConvTranspose | ops.Pool, node: Node) -> Value | None:
+    """A window along one axis becomes one of height 1."""
+    if op.window.rank != 1:
+        return None
+    if isinstance(op, ops.ConvTranspose) and (op.output_padding or op.output_shape):
+        return None
+    window = replace(
+        op.window,
+        kernel=(1, *op.window.kernel),
+        strides=(1, *op.window.strides),
+        dilations=(1, *op.window.dilations),
+        pads=((0, 0), *op.window.filled_pads),
+    )
+    lifted = [compose.unsqueeze(b, value, 2) for value in node.inputs[:2]]
+    bias = node.inputs[2:]
+    y = b.apply(replace(op, window=window), *lifted, *bias)
+    return compose.squeeze(b, y, 2)
+
+
+def in_one_group(b: Rewriter, op: ops.Conv | ops.ConvTranspose, node: Node) -> Value:
+    """A convolution for each group."""
+    x, weights, *bias = node.inputs
+    parts = [compose.split_evenly(b, x, 1, op.groups)]
+    for parameter in (weights, *bias):
+        parts.append(compose.split_evenly(b, parameter, 0, op.groups))
+    ungrouped = replace(op, groups=1)
+    groups = zip(*parts, strict=True)
+    results = [b.apply(ungrouped, *operands) for operands in groups]
+    return b.apply(ops.Concat(1), *results)
+
+
+@rewrite
+def lrn_by_pooling(b: Rewriter, op: ops.Lrn, node: Node) -> Value | None:
+    """Runtimes take only pictures, an odd size and positive numbers."""
+    (x,) = node.inputs
+    if x.tensor.rank == 4 and op.size % 2 and min(op.alpha, op.beta) > 0:
+        return None
+    squares = compose.reshape(b, b.mul(x, x), compose.size(b, x, 0), 1, compose.size(b, x, 1), -1)
+    padded = compose.pad(b, squares, [((op.size - 1) // 2, op.size // 2), (0, 0)], PadMode.CONSTANT)
+    means = b.apply(ops.Pool(Pooling.AVERAGE, Window((op.size, 1))), padded)
+    base = compose.affine(b, compose.reshape(b, means, b.apply(ops.Shape(), x)), op.alpha, op.bias)
+    return b.mul(x, b.apply(Binary.POW, base, -op.beta))
+
+
+@rewrite
 def softmax_over_one_axis(b: Rewriter, op: ops.Softmax, node: Node) -> Value | None:
     if len(op.axes) == 1:
         return None

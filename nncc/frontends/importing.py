@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nncc.description import Description
-from nncc.errors import LimitError, NnccError, UnsupportedError, located, quoted, refuse_layers
+from nncc.errors import LimitError, NnccError, UnsupportedError, located, refuse_layers
 from nncc.interpreter import fold
 from nncc.ir.builder import Builder
 from nncc.ir.dims import UNKNOWN
@@ -13,10 +13,9 @@ from nncc.ir.graph import Graph, Node, Origin, Value
 from nncc.ir.input_shapes import InputShapes, override_shapes
 from nncc.ir.opaque import Opaque, refusals_in
 from nncc.ir.types import FLOAT32, TensorType, Type
-from nncc.passes.dead_code import needed_nodes, select_outputs
+from nncc.passes.dead_code import needed_nodes, select_outputs, way_to_cut_before
 
 ANY_TENSOR = TensorType(FLOAT32, None)
-_MOST_CUTS_OFFERED = 3
 
 
 class Choices(NamedTuple):
@@ -89,7 +88,8 @@ class Importing(Builder):
         if self._choices.outputs is not None:
             graph = select_outputs(graph, self._choices.outputs)
         if not self._choices.keeps_gaps:
-            refuse_layers(refusals_in(graph), self._way_around(graph))
+            refused = (node for node in graph.nodes if isinstance(node.op, Opaque) and node.op.refusals)
+            refuse_layers(refusals_in(graph), next((way_to_cut_before(graph, node) for node in refused), ""))
         for node in graph.nodes:
             if isinstance(node.op, Opaque) and node.op.fault:
                 with located(node.place):
@@ -114,10 +114,3 @@ class Importing(Builder):
         if self._choices.input_shapes and isinstance(stated, TensorType) and stated.shape:
             return stated.with_shape([UNKNOWN] * len(stated.shape))
         return stated
-
-    def _way_around(self, graph: Graph) -> str:
-        refused = (node for node in graph.nodes if isinstance(node.op, Opaque) and node.op.refusals)
-        operands = next((node.inputs for node in refused), ())
-        computed = [value for value in operands if value.producer and value.data is None and value not in self._guessed]
-        flags = " ".join(f"--fetch {quoted(value.name)}" for value in computed[:_MOST_CUTS_OFFERED])
-        return flags and f"{flags} (outputs= in Python) gives what comes before"

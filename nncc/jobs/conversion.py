@@ -11,6 +11,7 @@ from nncc.analysis.samples import fitted, largest_error, magnitude, sample_input
 from nncc.api import Source, load, save
 from nncc.errors import NnccError, NnccWarning, quoted
 from nncc.exporters import check_suffix
+from nncc.exporters.channels import in_layout
 from nncc.files import FilePath, as_path, replacing
 from nncc.interpreter import Datum
 from nncc.ir import ops
@@ -32,12 +33,18 @@ _WRITE_ONLY_SUFFIXES = (".mlpackage", ".mlmodel")
 
 
 def convert(
-    source: Source, path: FilePath, *, optimize: bool = True, verify: bool = True, opset: int | None = None
+    source: Source,
+    path: FilePath,
+    *,
+    optimize: bool = True,
+    verify: bool = True,
+    opset: int | None = None,
+    layout: str | None = None,
 ) -> float | None:
     """The largest difference between the graph's outputs and the saved file's, or None if they were not compared."""
     target = as_path(path)
     suffix = check_suffix(target)
-    graph = load(source)
+    graph = in_layout(load(source), layout)
     written = passes.optimize(graph, for_export=True) if optimize else graph
     if not verify or suffix in _WRITE_ONLY_SUFFIXES or not graph.has_weights:
         save(written, target, opset=opset)

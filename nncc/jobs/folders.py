@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from nncc.data import pictures
 from nncc.errors import InputError, NnccError
 from nncc.execution.helper import Helper
-from nncc.files import FilePath, as_path
+from nncc.files import FilePath, as_path, files_below
 from nncc.jobs.rows import Outcome, RowMaker, ahead
 from nncc.runtime import Model
 
@@ -44,14 +44,14 @@ def run_folder(
     """Rows are written as they come, so an interrupted run can `resume`. `on_picture` gets each failure's message."""
     root = as_path(folder)
     maker = RowMaker(model, normalize, top, labels)
-    result = FolderResult(sum(1 for _ in _pictures_in(root)))
+    result = FolderResult(sum(1 for _ in filter(pictures.is_picture, files_below(root))))
     if not result.total:
         raise InputError(f"{root}: there are no pictures in this folder")
     with closing(_RowFile(output)) as rows:
         done = rows.finished_paths() if resume else set()
 
         def remaining() -> Iterator[Path]:
-            for path in _pictures_in(root):
+            for path in filter(pictures.is_picture, files_below(root)):
                 if _absolute(path) in done:
                     result.skipped += 1
                 else:
@@ -77,20 +77,6 @@ def run_folder(
 
 def _absolute(path: FilePath) -> str:
     return os.path.abspath(path)  # noqa: PTH100 - links stay as they are named
-
-
-def _pictures_in(root: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: cannot be listed: {error.strerror}")
-
-    for folder, subfolders, names in os.walk(root, onerror=refuse):
-        subfolders[:] = _visible(subfolders)
-        paths = (Path(folder, name) for name in _visible(names))
-        yield from filter(pictures.is_picture, paths)
-
-
-def _visible(names: Iterable[str]) -> list[str]:
-    return sorted(name for name in names if not name.startswith("."))
 
 
 def _locally(maker: RowMaker, paths: Iterable[Path]) -> Generator[Outcome, None, None]:

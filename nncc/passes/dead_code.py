@@ -4,9 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nncc.errors import InputError, quoted, suggestion
+from nncc.interpreter.stored import is_stored
 from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.ops import Recall, Remember
 from nncc.passes.subgraphs import enters_subgraphs
+
+_MOST_CUTS_OFFERED = 3
 
 
 def needed_nodes(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
@@ -50,3 +53,12 @@ def unread_inputs(graph: Graph) -> set[Value]:
 def without_unread_inputs(graph: Graph) -> Graph:
     unread = unread_inputs(graph)
     return pruned(replace(graph, inputs=tuple(value for value in graph.inputs if value not in unread)))
+
+
+def way_to_cut_before(graph: Graph, node: Node) -> str:
+    """Advice for a message: the results that the node's layer reads of others."""
+    own = [other for other in graph.nodes if other.place == node.place]
+    read = dict.fromkeys(value for other in own for value in other.inputs)
+    computed = [value for value in read if value.producer and value.producer not in own and not is_stored(value)]
+    flags = " ".join(f"--fetch {quoted(value.name)}" for value in computed[:_MOST_CUTS_OFFERED])
+    return flags and f"{flags} (outputs= in Python) gives what comes before"

@@ -22,7 +22,7 @@ def fold_scale_or_shift(b: Rewriter, op: Binary, node: Node) -> Value | None:
     x, constant = node.inputs
     if x.is_constant and op in (Binary.ADD, Binary.MUL):
         x, constant = constant, x
-    amounts = _per_channel(constant, x)
+    amounts = per_channel(constant, x)
     if amounts is None:
         return None
     one, zero = np.ones_like(amounts), np.zeros_like(amounts)
@@ -43,7 +43,7 @@ def _constant_arrays(values: Sequence[Value]) -> list[Array] | None:
     return arrays if all(value.is_constant for value in values) else None
 
 
-def _per_channel(constant: Value, x: Value) -> Array | None:
+def per_channel(constant: Value, x: Value) -> Array | None:
     """The constant as one number per channel of `x`, if it varies along no other axis."""
     arrays = _constant_arrays([constant])
     if arrays is None or x.shape is None:

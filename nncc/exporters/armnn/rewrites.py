@@ -60,40 +60,13 @@ def _is_expm1(value: Value, x: Value) -> bool:
 
 
 @rewrite
-def two_spatial_axes(b: Rewriter, op: ops.Conv | ops.ConvTranspose | ops.Pool, node: Node) -> Value | None:
-    """A window along one axis becomes one of height 1."""
-    if op.window.rank != 1:
-        return None
-    if isinstance(op, ops.ConvTranspose) and (op.output_padding or op.output_shape):
-        return None
-    window = replace(
-        op.window,
-        kernel=(1, *op.window.kernel),
-        strides=(1, *op.window.strides),
-        dilations=(1, *op.window.dilations),
-        pads=((0, 0), *op.window.filled_pads),
-    )
-    lifted = [compose.unsqueeze(b, value, 2) for value in node.inputs[:2]]
-    bias = node.inputs[2:]
-    y = b.apply(replace(op, window=window), *lifted, *bias)
-    return compose.squeeze(b, y, 2)
-
-
-@rewrite
 def one_group(b: Rewriter, op: ops.Conv | ops.ConvTranspose, node: Node) -> Value | None:
     """Arm NN has no groups but those of a depthwise convolution."""
     if op.groups == 1:
         return None
-    x, weights, *bias = node.inputs
-    if isinstance(op, ops.Conv) and weights.tensor.sizes[1] == 1:
+    if isinstance(op, ops.Conv) and node.inputs[1].tensor.sizes[1] == 1:
         return None
-    parts = [compose.split_evenly(b, x, 1, op.groups)]
-    for parameter in (weights, *bias):
-        parts.append(compose.split_evenly(b, parameter, 0, op.groups))
-    ungrouped = replace(op, groups=1)
-    groups = zip(*parts, strict=True)
-    results = [b.apply(ungrouped, *operands) for operands in groups]
-    return b.apply(ops.Concat(1), *results)
+    return shared.in_one_group(b, op, node)
 
 
 @rewrite
@@ -159,7 +132,7 @@ def _border(b: Rewriter, op: ops.Pad, x: Value, axis: int, places: range, fill: 
 REWRITES = (
     recognize_elu,
     equal_ranks,
-    two_spatial_axes,
+    shared.two_spatial_axes,
     one_group,
     softmax_on_last_axis,
     maximum_by_pooling,

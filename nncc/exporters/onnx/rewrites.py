@@ -190,19 +190,6 @@ def shift_without_sign(b: Rewriter, op: Binary, node: Node) -> Value | None:
 
 
 @rewrite
-def lrn_by_pooling(b: Rewriter, op: ops.Lrn, node: Node) -> Value | None:
-    """ONNX Runtime's LRN takes only pictures, an odd size and positive numbers."""
-    (x,) = node.inputs
-    if x.tensor.rank == 4 and op.size % 2 and min(op.alpha, op.beta) > 0:
-        return None
-    squares = compose.reshape(b, b.mul(x, x), compose.size(b, x, 0), 1, compose.size(b, x, 1), -1)
-    padded = compose.pad(b, squares, [((op.size - 1) // 2, op.size // 2), (0, 0)], PadMode.CONSTANT)
-    means = b.apply(ops.Pool(Pooling.AVERAGE, Window((op.size, 1))), padded)
-    base = compose.affine(b, compose.reshape(b, means, b.apply(ops.Shape(), x)), op.alpha, op.bias)
-    return b.mul(x, b.apply(Binary.POW, base, -op.beta))
-
-
-@rewrite
 def pad_all_axes(b: Rewriter, op: ops.Pad, node: Node) -> Value | None:
     """Only from opset 18 on does a Pad list its axes."""
     x, axes, before, after, *fill = node.inputs
@@ -261,7 +248,7 @@ REWRITES = (
     non_zero_of_bools,
     modulo_of_floats,
     shift_without_sign,
-    lrn_by_pooling,
+    shared.lrn_by_pooling,
     windows_in_floats,
     computed_same_pads,
     flatten_by_reshaping,

@@ -34,12 +34,13 @@ _TYPES = {
     tflite.TensorType.UINT16: "u16",
     tflite.TensorType.BFLOAT16: "bf16",
 }
+TYPE_CODES = {DTYPES[name]: code for code, name in _TYPES.items() if code != COMPLEX}
 
 # The `tflite` package lags LiteRT's schema, from which these numbers are.
 _INT2, _UINT4 = 19, 20
-_BLOCKWISE = 2
+BLOCKWISE = 2
 _BLOCKWISE_FIELDS = 3  # the tensors of the scales and of the zero points, and the block's size
-_NO_TENSOR = -1
+NO_TENSOR = -1
 
 _PACKED = {tflite.TensorType.INT4: Unpack(4, INT8), _INT2: Unpack(2, INT8), _UINT4: Unpack(4, UINT8)}
 """Weights of these types are widened to bytes when they are read."""
@@ -168,12 +169,12 @@ def _quantization(parameters: Any) -> Quantization | None:
 def _with_details(tensor: Tensor, parameters: Any, tensors: dict[int, Tensor]) -> Tensor:
     """Of the other ways to scale, LiteRT's kernels know only blocks along the rows of a 4-bit matrix."""
     details = parameters.Details()
-    if parameters.DetailsType() != _BLOCKWISE or has_newer_fields(details, _BLOCKWISE_FIELDS):
+    if parameters.DetailsType() != BLOCKWISE or has_newer_fields(details, _BLOCKWISE_FIELDS):
         return replace(
             tensor, refusal="has custom scales, or scales for blocks of several axes, which is not supported"
         )
     scales, zeros, block = (number_in(details, field) for field in range(_BLOCKWISE_FIELDS))
-    if tensor.type_code != tflite.TensorType.INT4 or len(tensor.shape) != 2 or zeros != _NO_TENSOR:
+    if tensor.type_code != tflite.TensorType.INT4 or len(tensor.shape) != 2 or zeros != NO_TENSOR:
         return replace(tensor, refusal="has block scales, which are supported only for a symmetric 4-bit matrix")
     rows, columns = tensor.shape
     stored = tensors[scales].data

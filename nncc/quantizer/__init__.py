@@ -1,0 +1,1 @@
+"""Makes a float model an integer one, or narrows its weights alone."""
