@@ -12,7 +12,7 @@ from nncc.interpreter.evaluation import evaluate
 from nncc.ir.dims import is_static
 from nncc.ir.op import Op
 from nncc.ir.ops import Cast, Reshaping
-from nncc.ir.types import Array, TensorType, Type, is_half
+from nncc.ir.types import MAX_CONTENTS, Array, TensorType, Type, is_half
 
 _FREE_LIMITS = 4
 """So many times the limit for one node may be made from nothing."""
@@ -74,8 +74,9 @@ def fold(op: Op, operands: Sequence[Array], types: Sequence[Type]) -> list[Array
 
 
 def is_narrow_weight(array: Array) -> bool:
-    """Large, and of 16-bit floats."""
-    return is_half(array.dtype) and array.size >= _LEAST_NARROW_WEIGHTS
+    """Of 16-bit floats, and large or a matrix. A bias or a gain is better folded into its layer."""
+    is_matrix = sum(size > 1 for size in array.shape) > 1 and array.size > MAX_CONTENTS
+    return is_half(array.dtype) and (is_matrix or array.size >= _LEAST_NARROW_WEIGHTS)
 
 
 def _read_only(array: Array) -> Array:

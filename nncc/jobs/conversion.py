@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from nncc import passes
 from nncc.analysis import ties
 from nncc.analysis.samples import fitted, largest_error, magnitude, sample_inputs
@@ -28,6 +30,9 @@ _LEAST_MAGNITUDE = 1e-3
 
 _SHORT_FLOAT_SLACK = 16
 """How many times the tolerance 16-bit floats get: one step of a bfloat16 is already up to 0.8%."""
+
+_DITHER = 1 / 255
+"""At most about a step of a byte."""
 
 _WRITE_ONLY_SUFFIXES = (".mlpackage", ".mlmodel")
 
@@ -83,12 +88,22 @@ def _largest_difference(graph: Graph, saved: Graph, target: Path) -> float | Non
         followed = ties.walk(ties.with_visible_roundings(graph), feeds).roundings.values()
         results = ties.walk(ties.with_visible_roundings(saved), saved_feeds, followed).outputs
         gaps = _gaps(graph, expected, results, random)
+    if is_quantized(graph) and any(gap.is_too_wide for gap in gaps):
+        # A tensor that was computed whole and then cut cannot be followed. Its ties do what a faint dither does.
+        dithered = _gaps(graph, expected, Model(graph, "interpreter", optimize=False).run(_dithered(feeds)), random)
+        gaps = [gap for gap, floor in zip(gaps, dithered, strict=True) if gap.error > 2 * floor.error]
     for gap in filter(lambda gap: gap.is_too_wide, gaps):
         raise NnccError(
             f"{target} was not written: its output {quoted(gap.output)} differs by {gap.error:.3g} in values up to"
             f" {magnitude(gap.expected):.3g}; --no-verify writes it anyway, for nncc diff to look at"
         )
     return largest
+
+
+def _dithered(feeds: dict[str, Array]) -> dict[str, Array]:
+    random = np.random.default_rng(0)
+    floats = {name: x for name, x in feeds.items() if kind_of(x.dtype) == "f"}
+    return feeds | {name: (x * random.normal(1, _DITHER, x.shape)).astype(x.dtype) for name, x in floats.items()}
 
 
 class _Gap(NamedTuple):

@@ -15,7 +15,7 @@ from nncc.ir.ops import Binary, Reduction, Unary
 from nncc.ir.picking import picked_operands
 from nncc.ir.scales import Scale
 from nncc.ir.types import FLOAT32
-from nncc.passes.activations import bias_after, clamp_after, clamp_from, hard_swish_at
+from nncc.passes.activations import Clamp, bias_after, clamp_after, clamp_from, hard_swish_at
 from nncc.quantizer.weights import learned_by
 
 FIXED_SCALES = {Unary.SIGMOID: Scale(1 / 256, -128), Unary.TANH: Scale(1 / 128, 0)}
@@ -28,8 +28,8 @@ class Choice:
     """They read rounded values."""
     biases: dict[Node, Node] = field(default_factory=dict)
     """For a matrix product, the sum after it."""
-    idle: set[Node] = field(default_factory=set)
-    """Clamps from 0 up, whose work the rounding after them does."""
+    clamps: list[Clamp] = field(default_factory=list)
+    """Those between a layer and its rounding."""
     results: set[Value] = field(default_factory=set)
     """Rounded where they are made."""
     groups: list[set[Value]] = field(default_factory=list)
@@ -79,7 +79,7 @@ class _Chooser:
             tail += own.nodes[1:]
         elif not copies and (clamp := clamp_after([node, *tail][-1].output, self._only_reader)):
             tail += clamp.nodes
-            choice.idle.update(clamp.nodes if clamp.low == 0 else ())
+            choice.clamps.append(clamp)
         result = [node, *tail][-1].output
         choice.results.add(result)
         self._alike.add_nodes_from([result, *sources])

@@ -10,7 +10,7 @@ from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.rebuild import moved, rebuild
 from nncc.ir.scales import Scale
 from nncc.ir.types import FLOAT32, FLOAT64, INT8, INT32, Array
-from nncc.passes.activations import hard_swish_at, other_operand
+from nncc.passes.activations import Clamp, hard_swish_at, other_operand
 from nncc.passes.dead_code import pruned
 from nncc.quantizer.choice import Choice
 from nncc.quantizer.ranges import scale_between
@@ -32,12 +32,14 @@ class _Rounding:
         self._scales = scales
         self._rounded: dict[Value, Value] = {}
         self._biases: dict[Node, Value] = {}
+        idle = (clamp for clamp in choice.clamps if _is_idle(clamp, scales[clamp.nodes[-1].output]))
+        self._idle = {node for clamp in idle for node in clamp.nodes}
         self._in_hard_swishes = {inner for node in graph.nodes for inner in hard_swish_at(node) or ()}
 
     def visit(self, b: Builder, node: Node, given: tuple[Value, ...]) -> Sequence[Value]:
         with b.layer(node.place):
             operands = self._operands(b, node, given)
-            if node in self._choice.idle:
+            if node in self._idle:
                 results: Sequence[Value] = operands[:1]
             else:
                 b.append(copy := moved(b, node, operands))
@@ -81,6 +83,12 @@ class _Rounding:
         if sum_:
             self._biases[sum_] = in_steps
         return [in_bytes(b, weights, stored.name, scales), *([] if sum_ else [in_steps])]
+
+
+def _is_idle(clamp: Clamp, scale: Scale) -> bool:
+    """Whether the rounding does its work. Other engines know an integer layer only without it."""
+    low, high = scale.real(np.array([-128, 127]))
+    return bool(clamp.low <= low and (clamp.high is None or high < clamp.high + scale.step / 2))
 
 
 def _parameters_of(b: Builder, scale: Scale, name: str) -> tuple[Value, Value]:

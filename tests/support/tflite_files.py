@@ -118,3 +118,10 @@ def litert_stream(path, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
         return {output["name"]: interpreter.get_tensor(output["index"]) for output in interpreter.get_output_details()}
 
     return run
+
+
+def operators_in(path):
+    s = module("ai_edge_litert.schema_py_generated")
+    model = s.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+    names = {number: name for name, number in vars(s.BuiltinOperator).items()}
+    return [names[model.operatorCodes[operator.opcodeIndex].builtinCode] for operator in model.subgraphs[0].operators]

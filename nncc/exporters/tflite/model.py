@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nncc.errors import NnccError, UnsupportedError, printable, refuse_layers
+from nncc.errors import NnccError, UnsupportedError, located, printable, quoted, refuse_layers
 from nncc.exporters.channels import channels_first_values
 from nncc.exporters.preparation import prepared, require_fixed_sizes
 
@@ -25,7 +25,7 @@ from nncc.ir.dims import is_static
 from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.layouts import channels_last
 from nncc.ir.scales import Scale, scales_of
-from nncc.ir.types import UINT8, TensorType, is_byte, is_half, kind_of
+from nncc.ir.types import DTYPES, UINT8, is_byte, is_half, kind_of
 from nncc.passes import infer_shapes, optimize
 from nncc.passes.dead_code import way_to_cut_before
 from nncc.passes.driver import apply_rewrites
@@ -45,6 +45,7 @@ _KEPT_COMPOSITES = (
     ops.BatchNorm,
     ops.Lrn,
 )
+_WITHOUT_KERNELS = (DTYPES["u64"], DTYPES["f64"], DTYPES["bf16"])
 
 
 def save(graph: Graph, path: Path) -> None:
@@ -80,7 +81,12 @@ def _subgraph(graph: Graph) -> Subgraph:
     require_fixed_sizes(graph, "TFLite")
     graph = apply_rewrites(optimize(unroll_loops(compute_in_float32(graph)), for_export=True), [gelu.raise_gelu])
     graph = expand(graph, keep=lambda node: isinstance(node.op, _KEPT_COMPOSITES))
-    graph = prepared(optimize(unroll_loops(graph), for_export=True), REWRITES)
+    graph = optimize(unroll_loops(graph), for_export=True)
+    _require_known_sizes(graph)
+    graph = prepared(graph, REWRITES)
+    for value in (*graph.inputs, *graph.outputs):
+        with located(f"tensor {quoted(value.name)}"):
+            _require_tensor(value)
     net = Network(graph)
     inputs = _inputs(net, graph)
     refused: dict[Node, str] = {}
@@ -91,25 +97,33 @@ def _subgraph(graph: Graph) -> Subgraph:
                 _translate(net, node)
             except UnsupportedError as error:
                 refused[node] = str(error)
-                if not all(is_static(value.shape) for value in node.outputs):
-                    break  # the later ones may only have got their sizes from this one
                 net.held |= {value: Held(_blank(value), identity(value)) for value in node.outputs}
     advice = way_to_cut_before(graph, next(iter(refused))) if refused else ""
     refuse_layers(((node.place, reason) for node, reason in refused.items()), advice)
     return net.subgraph(inputs, _outputs(net, graph, inputs))
 
 
+def _require_known_sizes(graph: Graph) -> None:
+    """Only the first layer is named. The later ones may have got their sizes from it."""
+    for node in graph.nodes:
+        if not all(is_static(value.shape) for value in node.outputs):
+            reason = f"its {node.op.mnemonic} gives sizes that depend on the data, which nncc does not write as TFLite"
+            refuse_layers([(node.place, reason)], way_to_cut_before(graph, node))
+
+
 def _translate(net: Network, node: Node) -> None:
     rule = exports.find(node.op)
     require(rule, f"operator for {node.op.mnemonic}")
     for value in node.outputs:
-        require(isinstance(value.type, TensorType) and is_static(value.shape), "sizes that depend on the data here")
-        require(
-            0 not in value.tensor.sizes and value.dtype in TYPE_CODES, f"tensors that are empty, or hold {value.dtype}"
-        )
-        require(value.dtype.name != "float64", "arithmetic in float64")
+        _require_tensor(value)
+        require(not is_half(value.dtype) or isinstance(node.op, ops.Cast), f"{node.op.mnemonic} of {value.dtype}")
     assert rule is not None
     net.held[node.outputs[0]] = rule(net, node.op, node)
+
+
+def _require_tensor(value: Value) -> None:
+    require(value.dtype in TYPE_CODES and value.dtype not in _WITHOUT_KERNELS, f"kernels for {value.dtype}")
+    require(0 not in value.tensor.sizes, "empty tensors")
 
 
 def _blank(value: Value, scale: Scale | None = None) -> Tensor:
@@ -122,7 +136,6 @@ def _inputs(net: Network, graph: Graph) -> list[Tensor]:
     pictures = channels_first_values(graph)
     tensors = []
     for value in graph.inputs:
-        require(value.dtype in TYPE_CODES and isinstance(value.type, TensorType), f"input of type {value.type}")
         scale = scales.get(value) if is_byte(value.dtype) else None
         tensors.append(
             _blank(value, scale and scale._replace(zero_point=scale.zero_point - SIGN_OFFSET * (value.dtype == UINT8)))

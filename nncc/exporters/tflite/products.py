@@ -64,18 +64,21 @@ def conv_transpose(net: Network, op: ops.ConvTranspose, node: Node) -> Held:
     """Its pads are mostly neither SAME nor VALID, so it is computed whole and then cut."""
     x, filters, *bias = node.inputs
     window = op.window
-    require(window.rank == 2 and not is_dilated(window), "transposed convolution with those axes, or a dilation")
-    perm = channels_last(4)
+    require(window.rank in (2, 3) and not is_dilated(window), "transposed convolution with those axes, or a dilation")
+    perm = channels_last(window.rank + 2)
+    kind, order, axis = (
+        ("TRANSPOSE_CONV", (1, 2, 3, 0), 0) if window.rank == 2 else ("CONV_3D_TRANSPOSE", (2, 3, 4, 1, 0), 3)
+    )
     tail = Tail(Activation.NONE, [node.output])
-    source, weights, offsets, like = _operands(net, x, perm, filters, (1, 2, 3, 0), 0, next(iter(bias), None), tail)
+    source, weights, offsets, like = _operands(net, x, perm, filters, order, axis, next(iter(bias), None), tail)
     crops, extensions = crops_and_extensions(op)
     # Cells beyond the last window hold only the bias, as they would behind more input that is 0.
     added = [-(-extension // stride) for extension, stride in zip(extensions, window.strides, strict=True)]
     source = padded(net, source, [(0, 0), *((0, count) for count in added), (0, 0)])
     batch, *counts, channels = permuted(node.output.tensor.sizes, perm)
-    whole = [batch, *window.reach(source.shape[1:3]), channels]
+    whole = [batch, *window.reach(source.shape[1:-1]), channels]
     operands = [net.integers(whole), weights, source, offsets]
-    y = net.add("TRANSPOSE_CONV", operands, whole, like, padding=VALID, **strides_of(window))
+    y = net.add(kind, operands, whole, like, padding=VALID, **strides_of(window))
     kept = [range(before, before + count) for (before, _), count in zip(crops, counts, strict=True)]
     return Held(sliced(net, y, [range(batch), *kept, range(channels)]), perm)
 
@@ -100,7 +103,8 @@ def _fully_connected(net: Network, node: Node, weights: Weights) -> Held:
     tail = tail_of(net, node.output, *([sum_.output] if sum_ else []))
     rows = tuple(axis for axis in net.perm_of(x) if axis != len(x.tensor.sizes) - 1)
     perm = source_perm = (*rows, len(rows))
-    if picture := _flattened_picture(net, x):  # the weights are brought to its order, instead of it to theirs
+    # The weights are brought to a picture's order, instead of it to theirs, unless that scatters their blocks.
+    if (picture := _flattened_picture(net, x)) and weights.transposed(1, 0).four_bit_blocks() is None:
         x, source_perm = picture, net.perm_of(picture)
         order = np.arange(depth).reshape(1, *x.tensor.sizes[1:]).transpose(source_perm).ravel()
         weights = weights.moved(lambda part: part[order])

@@ -122,8 +122,9 @@ def matrices_for_vectors(b: Rewriter, op: ops.MatMul, node: Node) -> Value | Non
 
 
 @rewrite
-def transposed_in_one_group(b: Rewriter, op: ops.ConvTranspose, node: Node) -> Value | None:
-    return shared.in_one_group(b, op, node) if op.groups > 1 else None
+def without_groups(b: Rewriter, op: ops.Conv | ops.ConvTranspose, node: Node) -> Value | None:
+    has_groups = isinstance(op, ops.Conv) and op.window.rank <= 2
+    return None if op.groups == 1 or has_groups else shared.in_one_group(b, op, node)
 
 
 @rewrite
@@ -221,7 +222,7 @@ REWRITES = (
     prelu_by_selecting,
     matrices_for_vectors,
     shared.two_spatial_axes,
-    transposed_in_one_group,
+    without_groups,
     transposed_window_without_gaps,
     global_pool_by_reducing,
     pool_by_slicing,

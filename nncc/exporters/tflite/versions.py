@@ -4,7 +4,9 @@ from nncc.exporters.tflite.tables import Operator
 from nncc.ir.types import FLOAT16, INT8, INT64
 
 _ON_INT8 = {
-    **dict.fromkeys("RESHAPE QUANTIZE LEAKY_RELU MIRROR_PAD RELU_N1_TO_1 GATHER_ND CAST".split(), 1),
+    **dict.fromkeys(
+        "RESHAPE QUANTIZE LEAKY_RELU MIRROR_PAD RELU_N1_TO_1 GATHER_ND CAST HARD_SWISH NEG PRELU".split(), 1
+    ),
     **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "BROADCAST_TO"], 3),
     "FULLY_CONNECTED": 4,
 }
