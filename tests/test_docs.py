@@ -11,6 +11,7 @@ import pytest
 
 from nncc.ir.text.parser import parse
 from tests.support.graphs import DIGITS, ROOT
+from tests.support.programs import execute, program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -36,3 +37,9 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
 def test_the_operators_page_is_current():
     generator = runpy.run_path(str(ROOT / "tools/operators_page.py"))
     assert generator["PAGE"].read_text() == generator["page"](), "run python tools/operators_page.py"
+
+
+def test_the_device_example_reads_its_digit(tmp_path):
+    settings = f"OUT={tmp_path}", f"NNCC={sys.executable} -m nncc", f"PYTHON={sys.executable}"
+    printed = execute(program("make"), "-s", "-C", ROOT / "examples/device", *settings)
+    assert printed.splitlines()[-1].startswith(b"3\t")

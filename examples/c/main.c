@@ -1,7 +1,7 @@
 /* Runs a built model of one input and one output on raw float32 from standard input, and prints the best class.
  *
  *     nncc build examples/digits/digits.prototxt --weights examples/digits/digits.caffemodel -o build --name net
- *     cc -Ibuild examples/c/main.c build/net.o -lm -o build/classify
+ *     cc -Ibuild examples/c/main.c build/net.o -o build/classify
  *     build/classify < input.raw
  *
  * With any argument, it writes the raw output instead.

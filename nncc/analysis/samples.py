@@ -26,11 +26,7 @@ _LARGEST_COUNTED_ERROR = 1e30
 
 def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
     """A free batch becomes 1, and other free sizes the first of a few common ones that the model accepts."""
-    for value in graph.inputs:
-        if value.shape is None:
-            raise InputError(
-                f"input {quoted(value.name)} has no shape to make a sample of; give --input-shape, or an input file"
-            )
+    _require_ranks(graph, "to make a sample of; give --input-shape, or an input file")
     if all(is_static(value.shape) for value in graph.inputs):
         return _feeds(graph, [value.tensor for value in graph.inputs], seed)
     candidates = [_types_at(graph, size) for size in _SIZES]
@@ -39,9 +35,23 @@ def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
     return next(running, None) or _feeds(graph, candidates[0], seed)
 
 
-def _types_at(graph: Graph, size: int) -> list[TensorType]:
+def likely_shapes(graph: Graph) -> list[list[tuple[int, ...]]]:
+    """Common sizes that the model accepts, with batches of 2 and 1. If it accepts none, those of a sample."""
+    _require_ranks(graph, "that C could describe; give --input-shape")
+    candidates = dict.fromkeys(tuple(_types_at(graph, size, batch)) for size in _SIZES for batch in (2, 1))
+    fitting = [types for types in candidates if _fits(graph, types)] or [tuple(_types_at(graph, _SIZES[0]))]
+    return [[type.sizes for type in types] for types in fitting]
+
+
+def _require_ranks(graph: Graph, purpose: str) -> None:
+    for value in graph.inputs:
+        if value.shape is None:
+            raise InputError(f"input {quoted(value.name)} has no shape {purpose}")
+
+
+def _types_at(graph: Graph, size: int, batch: int = 1) -> list[TensorType]:
     typical = typical_sizes(graph.inputs)
-    sizes = {name: 1 if typical[name] == 1 else size for name in typical}
+    sizes = {name: batch if typical[name] == 1 else size for name in typical}
 
     def fixed(dim: Dim) -> int:
         return size if dim is UNKNOWN else max(value_at(dim, sizes), 0)

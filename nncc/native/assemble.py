@@ -1,6 +1,6 @@
 """From a plan to the table that the walker walks, and to an image."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from nncc.native.bytecode import Bytecode, Words
 from nncc.native.code import code_of
 from nncc.native.codegen.kernel import Kernel
 from nncc.native.kernels.evaluator import Evaluator, EvaluatorArguments
-from nncc.native.numbers import Number, Variable, either, less, where
+from nncc.native.numbers import Atom, Number, Variable, either, less, where
 from nncc.native.plan import Call, Held, Host, Jump, Plan, Run, Sizes, buffer_of, holds_addresses
 from nncc.native.target import Target
 from nncc.native.views import Address, Buffer
@@ -40,11 +40,12 @@ def assemble(plan: Plan, target: Target) -> Image:
 class Encoding:
     """A plan as words. Every step is walked alike: whether it stops, and what follows it, are words too."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, known: Mapping[Atom, int] | None = None) -> None:
+        """With `known` sizes, it serves only those."""
         self.kernels: dict[Kernel, int] = {}
         self.steps: dict[int, Label | Sizing | Hosting] = {}
         self._plan = plan
-        self._words = Words()
+        self._words = Words(known or {})
         self._frames: dict[int, slice] = {}
         self._arrays = plan.constants()
         self._constants = {id(constant): number for number, constant in enumerate(self._arrays)}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from nncc.execution import table as layout
-from nncc.native.numbers import Atom, Derived, Number, Variable, Varying, atoms_in, step_of
+from nncc.native.numbers import Atom, Derived, Number, Variable, Varying, atoms_in, step_of, value_of
 
 _OPERATIONS = {
     "quotient": layout.QUOTIENT,
@@ -21,7 +21,9 @@ Instruction: TypeAlias = tuple[int, int, int, int, int]
 class Words:
     """A place is the index of a word."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: Mapping[Atom, int]) -> None:
+        """A number that depends only on the `known` variables needs no instruction."""
+        self._known = dict(known)
         self.words: list[int] = []
         self.varying: list[tuple[int, Varying]] = []
         self.variables: dict[Variable, int] = {}
@@ -31,7 +33,7 @@ class Words:
 
     def add(self, numbers: Iterable[Number]) -> slice:
         start = len(self.words)
-        for number in numbers:
+        for number in map(self._settled, numbers):
             if isinstance(number, int):
                 self.words.append(number)
             else:
@@ -44,6 +46,7 @@ class Words:
         return len(self.words) - 1
 
     def set(self, place: int, number: Number) -> None:
+        number = self._settled(number)
         if isinstance(number, int):
             self.words[place] = number
         else:
@@ -52,6 +55,11 @@ class Words:
     def declare(self, variable: Variable) -> int:
         self.variables[variable] = self.add_one(0)
         return self.variables[variable]
+
+    def _settled(self, number: Number) -> Number:
+        if not self._known or any(isinstance(atom, Variable) for atom in atoms_in([number], self._known)):
+            return number
+        return value_of(number, self._known)
 
 
 class Bytecode:

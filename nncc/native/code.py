@@ -51,7 +51,7 @@ def _compile(generator: Generator, target: Target) -> bytes:
     is_windows = "windows" in target.triple
     is_called_by_python = not isinstance(generator, Kernel)
     text = module_text(
-        generator.function("code", target),
+        [generator.function("code", target)],
         convention="win64cc" if is_windows and target.is_x86 and is_called_by_python else "",
         # Windows grows a stack page by page, and keeps nothing that lies below its end.
         attributes='noredzone "probe-stack"="inline-asm"' if is_windows else "",

@@ -49,6 +49,8 @@ class Variable(Atom):
     def __init__(self, name: str, typical: int, step: int, *, is_natural: bool = True) -> None:
         super().__init__(typical, step, 0 if is_natural else -math.inf)
         self.name = name
+        self.highest: Number | None = None
+        """What it cannot exceed, if that is known."""
 
 
 class Derived(Atom):

@@ -35,6 +35,8 @@ class Target:
     """If there are any, the only instructions for integer products. One that it lacks is then spelt out."""
     precision: str = field(default="f32", repr=False)
     """As the user has asked for. It decides which kernels are chosen, and changes none."""
+    keeps_narrow: bool = field(default=False, repr=False)
+    """Whether narrow weights and bytes must stay so, even where wider ones would be faster."""
 
     @property
     def vector_bits(self) -> int:
@@ -49,9 +51,21 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_thumb(self) -> bool:
+        return self.triple.startswith("thumb")
+
+    @property
+    def is_wasm(self) -> bool:
+        return self.triple.startswith("wasm")
+
+    @property
+    def address_bits(self) -> int:
+        return 32 if self.is_thumb or self.is_wasm else 64
+
+    @property
     def can_round(self) -> bool:
         """Whether it has instructions that round floats to whole numbers. x86 got them with SSE4.1."""
-        return not self.is_x86 or self.lanes > 4 or self.has("sse4.1")
+        return (self.lanes > 4 or self.has("sse4.1")) if self.is_x86 else not self.is_thumb
 
     @property
     def converts_halves(self) -> bool:
@@ -76,8 +90,11 @@ TARGETS = {
     "x86-64-avx512-vnni": replace(_AVX512, features=f"{_AVX512.features},+avx512vnni"),
     "aarch64": _NEON,
     "aarch64-dotprod": replace(_NEON, features="+neon,+dotprod"),
+    # It has no vectors, so LLVM spells each out in four of its 32 registers for floats.
+    "cortex-m4": Target("thumbv7em-unknown-none-eabihf", "cortex-m4", "", lanes=4, registers=8),
+    "wasm32": Target("wasm32-unknown-unknown", "generic", "+simd128", lanes=4, registers=16),
 }
-_NICKNAMES = {"arm64": "aarch64", "neon": "aarch64", "avx2": "x86-64-avx2", "avx512": "x86-64-avx512"}
+_NICKNAMES = {"wasm": "wasm32", "arm64": "aarch64", "neon": "aarch64", "avx2": "x86-64-avx2", "avx512": "x86-64-avx512"}
 
 
 def named(name: str) -> Target:

@@ -77,13 +77,17 @@ class Walker:
     With one thread the pool is not touched, and a caller that finds it busy works alone.
     """
 
+    shares: bool = True
+    """If not, it needs no atomic instructions."""
+
     def function(self, name: str, target: Target) -> Function:
         f = Function(name, {"job": "ptr", "pool": "ptr"}, target, WORD)
         job = f.pointer("job")
         pool = f.pointer("pool")
         granted = Variable(f.word(1))
-        with f.when(job[THREADS] > 1), f.when(_swap(f, pool + JOB, f.word(0), job.number)):
-            granted.value = job[THREADS]
+        if self.shares:
+            with f.when(job[THREADS] > 1), f.when(_swap(f, pool + JOB, f.word(0), job.number)):
+                granted.value = job[THREADS]
         threads = granted.value
         # Workers read the job, so it is not written from step to step.
         following = Variable(job[NEXT_STEP])
@@ -91,13 +95,17 @@ class Walker:
         for again in f.repeat():
             number = following.value
             step = job[TABLE].as_address(WORD) + number * STEP_WORDS
-            _run_step(f, job, pool, step, threads)
+            if self.shares:
+                _run_step(f, job, pool, step, threads)
+            else:
+                _run_alone(f, job, step)
             status = job[FAULT].equals(0).select(step[STATUS], FAULTED)
             following.value = step[FOLLOWING]
             fuel.value -= step[COST]
             again.value = status.equals(GOING_ON) & (fuel.value > 0)
-        with f.when(threads > 1):
-            _store(f, pool + JOB, f.word(0))
+        if self.shares:
+            with f.when(threads > 1):
+                _store(f, pool + JOB, f.word(0))
         job[LAST_STEP] = number
         job[NEXT_STEP] = following.value
         f.leave(status)
@@ -133,8 +141,12 @@ def _run_step(f: Function, job: Pointer, pool: Pointer, step: Pointer, threads: 
         if is_shared:
             _share(f, pool, step, items, threads)
         else:
-            for item in f.range(items):
-                _run_item(f, job, step, item, f.word(0))
+            _run_alone(f, job, step)
+
+
+def _run_alone(f: Function, job: Pointer, step: Pointer) -> None:
+    for item in f.range(step[ITEMS]):
+        _run_item(f, job, step, item, f.word(0))
 
 
 def _share(f: Function, pool: Pointer, step: Pointer, items: CodeValue, threads: CodeValue) -> None:

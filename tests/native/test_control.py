@@ -174,7 +174,7 @@ FOUND = """
 
 def test_sizes_from_data_need_no_new_plan():
     text = f"{FOUND}\n%c = unsqueeze %picked, %[1]\n%y = mul %c, %picked\n%mean = reduce %y kind=mean\nreturn %y, %mean"
-    check_sizes(text, *ROWS, {"n": 0}, {"n": 200}, hosted=["non_zero"])
+    check_sizes(text, *ROWS, {"n": 0}, {"n": 200})
 
 
 def test_a_size_may_be_computed_from_data_without_a_host_step():
@@ -186,7 +186,7 @@ def test_a_wrong_guess_about_data_makes_that_node_a_host_step_once():
     graph = graph_of(f"{FOUND}\n%first = gather %x, %(0)\n%sum = add %picked, %first\n%y = neg %sum\nreturn %y")
     three, one, two = ({"x": np.float32([row])} for row in ([1, 2, 3], [0, 0, 4], [1, 1, 0]))
     plans = check_calls(graph, [three, one, three, two, one, three])
-    assert list(map(host_steps, plans)) == [["non_zero"], ["non_zero", "add"]]
+    assert list(map(host_steps, plans)) == [[], ["add"]]
 
 
 def test_a_profile_adds_up_the_trips():

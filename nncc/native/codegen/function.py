@@ -155,8 +155,13 @@ class Function(Emitter):
         self.statement(f"br {condition}, label %{holds}, label %{fails}")
 
 
-def module_text(exported: Function, *internal: Function, convention: str = "", attributes: str = "") -> str:
-    """The calling convention and the further attributes are those of the exported function."""
-    definitions = [exported.definition(convention, attributes), *(f.definition("internal") for f in internal)]
-    declarations = exported.declarations.union(*(f.declarations for f in internal))
+def module_text(
+    exported: Sequence[Function], internal: Sequence[Function] = (), convention: str = "", attributes: str = ""
+) -> str:
+    """The calling convention and the further attributes are those of the exported functions."""
+    definitions = [
+        *(f.definition(convention, attributes) for f in exported),
+        *(f.definition("internal") for f in internal),
+    ]
+    declarations = {line for f in (*exported, *internal) for line in f.declarations}
     return "\n".join([*definitions, *sorted(declarations)])

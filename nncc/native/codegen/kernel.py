@@ -46,7 +46,7 @@ class Addresses:
 
     def __getitem__(self, index: int) -> Pointer:
         base = self._words[2 * index]
-        shared = self._f.pointer("bases", "ptr")[base].as_pointer("i8")
+        shared = self._f.pointer("bases")[base].as_address("i8")
         start = shared.unless(base.equals(SCRATCH_BASE), self._f.pointer("scratch", "i8"))
         return (start + self._words[2 * index + 1]).to("float")
 

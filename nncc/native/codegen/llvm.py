@@ -9,7 +9,7 @@ from nncc.native.target import Target
 
 
 def compile_object(text: str, target: Target) -> bytes:
-    """Position-independent code. Kernels are written as they should run, so little is left to optimise."""
+    """Kernels are written as they should run, so little is left to optimise."""
     machine = _machine(target)
     header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     module = llvm.parse_assembly(header + text)
@@ -35,4 +35,5 @@ def _machine(target: Target) -> Any:
     backend = llvm.Target.from_triple(target.triple)
     # Left to itself, LLVM splits vpdpwssd in two for Intel's cores, which halves a tile's speed.
     features = f"{target.features},+fast-dpwssd" if target.is_x86 else target.features
-    return backend.create_target_machine(target.cpu, features, opt=2, reloc="pic", codemodel="small")
+    relocation = "pic" if target.address_bits == 64 else "static"
+    return backend.create_target_machine(target.cpu, features, opt=2, reloc=relocation, codemodel="small")

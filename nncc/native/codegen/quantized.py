@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nncc.native.codegen.function import Function
 from nncc.native.codegen.lanes import Lanes
+from nncc.native.codegen.transcendental import rint
 from nncc.native.codegen.values import WORD, CodeValue, Element, Pointer, call, literal
 
 _FRACTION_BITS = 31
@@ -24,7 +25,7 @@ def nearest(x: CodeValue) -> CodeValue:
     """As an int32, which it must fit in. Halves go to the even neighbour."""
     code = x.code
     if not code.target.is_x86:
-        return x.intrinsic("rint").convert("fptosi", "i32")
+        return rint(x).convert("fptosi", "i32")
     type = x.holding("i32")
     all_lanes = [literal(code, type, 0), literal(code, "i16", -1), literal(code, "i32", _CURRENT_ROUNDING)]
     return call(f"x86.{_CVTPS2DQ[code.lanes]}", type, x, *(all_lanes if code.lanes == 16 else ()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nncc.errors import InputError, quoted
-from nncc.ir.types import BFLOAT16, DTYPES, Array, DType, kind_of
+from nncc.ir.types import BFLOAT16, DTYPE_NAMES, DTYPES, Array, DType, is_byte, kind_of
 from nncc.native.codegen.function import Function
 from nncc.native.codegen.halves import bf16_pair
 from nncc.native.codegen.values import CodeValue, Pointer, call
@@ -46,7 +46,9 @@ class Dot:
     @property
     def word(self) -> str:
         """The type of a word of weights."""
-        return self.right if self.count == 1 else "i32"
+        if self.count == 1:
+            return self.right
+        return "i16" if (self.left, self.right) == ("i16", "i8") else "i32"
 
     @property
     def word_bytes(self) -> int:
@@ -75,6 +77,9 @@ class Dot:
             return left.times_plus(right, sums)
         if self.count == 1:
             return sums + left * right.cast(ELEMENTS[self.total])
+        if self.word == "i16":
+            pairs = right.seen_as("i8").cast(ELEMENTS["i16"]).seen_as("i32")
+            return replace(self, right="i16").add(sums, left, pairs)
         if self.emit and not self.is_plain:
             return self.emit(sums, left, right)
         if self.left == "bf16":
@@ -122,6 +127,7 @@ def _vdpbf16ps(sums: CodeValue, left: CodeValue, right: CodeValue) -> CodeValue:
 
 
 _VNNI = {4: "avxvnni", 8: "avxvnni", 16: "avx512vnni"}
+_HAS_PMADDWD = {4: "sse2", 8: "avx2", 16: "avx512bw"}
 
 FLOATS = Dot("plain", "f32", "f32")
 
@@ -131,8 +137,9 @@ DOTS = (
     Dot("sdot", "i8", "i8", 4, {4: "dotprod"}, _sdot),
     # Two products share 16 bits, which 255 * (64 + 64) just fits.
     Dot("pmaddubsw", "u8", "i8", 4, {4: "ssse3", 8: "avx2", 16: "avx512bw"}, _pmaddubsw, 3, 2, largest_weight=64),
+    Dot("pmaddwd", "i16", "i8", 2, _HAS_PMADDWD, _pmaddwd, 2, 1, widening=1),
     Dot("vpdpwssd", "i16", "i16", 2, _VNNI, _vnni("vpdpwssd")),
-    Dot("pmaddwd", "i16", "i16", 2, {4: "sse2", 8: "avx2", 16: "avx512bw"}, _pmaddwd, 2, 1),
+    Dot("pmaddwd", "i16", "i16", 2, _HAS_PMADDWD, _pmaddwd, 2, 1),
     Dot("vdpbf16ps", "bf16", "bf16", 2, {16: "avx512bf16"}, _vdpbf16ps),
     Dot("plain", "u8", "i8", instructions=2, spare_registers=1),
     Dot("plain", "i16", "i16", instructions=2, spare_registers=1),
@@ -150,13 +157,19 @@ def dot_for(target: Target, left: DType, weights: Array | None) -> Dot:
     return next(dot for dot in _usable(target) if dot.takes(left) and dot.holds(lowest, highest))
 
 
+def depthwise_dot(target: Target, left: DType, weights: Array | None) -> Dot:
+    """Bytes are read as they are: four at a time, or else one by one."""
+    dot = dot_for(target, left, weights)
+    return dot if dot.count == 4 or not is_byte(left) else replace(DOTS[-1], left=DTYPE_NAMES[left], right=dot.right)
+
+
 def bf16_dot(target: Target) -> Dot | None:
     return next((dot for dot in _usable(target) if dot.left == "bf16"), None) if target.precision == "bf16" else None
 
 
 def wide_dot(target: Target) -> Dot:
     """For int16 on both sides."""
-    return next(dot for dot in _usable(target) if dot.left == "i16")
+    return next(dot for dot in _usable(target) if dot.left == dot.right == "i16")
 
 
 def block_dot(target: Target, bits: int) -> Dot | None:
@@ -175,6 +188,8 @@ def _usable(target: Target) -> Iterator[Dot]:
     for name in set(target.dots).difference(names):
         raise InputError(f"NNCC_DOTS names {quoted(name)}, but there are only {', '.join(names)}")
     for dot in DOTS:
+        if dot.widening and not target.keeps_narrow:
+            continue
         is_there = dot.emit is None or target.has(dot.features.get(target.lanes, "none"))
         if dot.name in target.dots or (is_there and (dot.emit is None or not target.dots)):
             yield dot if is_there else replace(dot, is_plain=True)

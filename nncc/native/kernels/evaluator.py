@@ -58,20 +58,26 @@ def _outcome(f: Function, operation: CodeValue, a: CodeValue, b: CodeValue, c: C
         for code, value in quick.items():
             outcome.value = operation.equals(code).select(value, outcome.value)
         with f.when(operation.equals(layout.QUOTIENT)):
-            outcome.value = _rounded_down(a, b.at_least(1))
+            outcome.value = rounded_down(a, b.at_least(1))
         with f.when(operation.equals(layout.LOAD)):
             outcome.value = (f.pointer("bases")[a] + b).as_address(WORD)[0]
     return outcome.value
 
 
-def _rounded_down(dividend: CodeValue, divisor: CodeValue) -> CodeValue:
+def rounded_down(dividend: CodeValue, divisor: CodeValue) -> CodeValue:
     # The complement of a negative number is not negative, and rounds the other way.
     sign = dividend >> 63
     return (dividend ^ sign) // divisor ^ sign
 
 
 def _checked(f: Function, operation: str, a: CodeValue, b: CodeValue) -> CodeValue:
+    result, overflows = checked(f, operation, a, b)
+    report_fault(f, overflows)
+    return result
+
+
+def checked(f: Function, operation: str, a: CodeValue, b: CodeValue) -> tuple[CodeValue, CodeValue]:
+    """The result, and whether it has overflowed."""
     pair = f"{{{WORD}, i1}}"
     outcome = f.call(pair, f"llvm.{operation}.with.overflow.{WORD}", a, b)
-    report_fault(f, f.value("i1", f"extractvalue {pair} {outcome}, 1"))
-    return f.value(WORD, f"extractvalue {pair} {outcome}, 0")
+    return f.value(WORD, f"extractvalue {pair} {outcome}, 0"), f.value("i1", f"extractvalue {pair} {outcome}, 1")

@@ -118,9 +118,9 @@ class Product(Kernel):
         accesses = self.formula.accesses
         left = len(accesses)
         length = MOST_BLOCK_ROWS + self.rows
-        tables = [f.stack(WORD, length) for _ in range(left + 1)]
         moving = [operand for operand, access in enumerate(accesses) if not access.is_fixed]
         moving.append(left)
+        tables = [f.stack(WORD, length if operand in moving else 1) for operand in range(left + 1)]
         strides = {operand: space.inner_stride(operand) for operand in moving}
         done = Variable(f.word(0))
         # Finding an offset takes divisions, so it is done once for each run along the innermost axis.

@@ -218,7 +218,8 @@ class WindowKernel(Kernel):
     def _cell(self, stacked: list[CodeValue]) -> CodeValue:
         if self.dot.count > 1:
             return interleaved(stacked, self.dot.count).seen_as("i32")
-        return stacked[0].cast(ELEMENTS[self.dtype])
+        cell = stacked[0].cast(ELEMENTS[self.dtype])
+        return cell.cast(ELEMENTS[self.dot.total]) if self.operation == "weigh" else cell
 
     def _combined(self, total: CodeValue, cell: CodeValue, factor: CodeValue | None) -> CodeValue:
         if factor is not None:

@@ -64,7 +64,8 @@ class BlockLowering:
         index = len(schedule.steps)
         step = schedule.learn()
         for place, name in op.names.items():
-            variable = schedule.variables.define(name, index, is_natural=False)
+            variable = schedule.variables.define(name, index, is_natural=op.highest is not None)
+            variable.highest = None if op.highest is None else schedule.variables.number(op.highest)
             step.variables.append(variable)
             step.loads[variable] = listed.laid_out((), (), place * listed.strides[0]).address
             if op.guesser is not None:

@@ -10,7 +10,7 @@ from nncc.native.lowering import host
 from nncc.native.lowering.layers import maps
 from nncc.native.lowering.placement import Placement, Room
 from nncc.native.lowering.schedule import Schedule
-from nncc.native.numbers import less, product
+from nncc.native.numbers import less, most, product
 from nncc.native.plan import Held, Jump, buffer_of
 from nncc.native.tracing.primitives import Block, Branch, Repeat
 from nncc.native.views import Buffer, Cells, Region, View
@@ -77,6 +77,8 @@ def branch(schedule: Schedule, op: Branch, node: Node, lower: LowerBlock) -> lis
     for jump, sizes in exits:
         jump.target = end
         jump.assignments = {variables[name]: variables.number(size) for name, size in sizes.items()}
+    for variable in exits[0][0].assignments:
+        variable.highest = functools.reduce(most, (jump.assignments[variable] for jump, _ in exits))
     return list(map(_Store.holding, stores, node.outputs))
 
 
@@ -115,6 +117,8 @@ def repeat(schedule: Schedule, op: Repeat, node: Node, placement: Placement, low
 
     leave.target = len(schedule.steps)
     schedule.learn(number.last_name for number in carried)
+    for name in (op.trip.name, op.trip.last_name):
+        variables[name].highest = most(variables.number(op.limit), 0)
     leave.assignments = {variables[number.last_name]: variables[number.name].number for number in carried}
     return list(map(_Store.holding, stores, node.outputs))
 

@@ -16,6 +16,7 @@ from nncc.native.lowering.layers import (
     maps,
     movement,
     narrow,
+    picks,
     products,
     reductions,
     transformer,
@@ -31,6 +32,7 @@ from nncc.native.tracing.primitives import (
     Counting,
     NarrowMatMul,
     Normalized,
+    Picked,
     Resample,
     RoundedToBytes,
     Slide,
@@ -89,7 +91,7 @@ class GroupLowering:
                 return self._windowed(group, layer)
             case ops.MatMul() | NarrowMatMul() | Normalized():
                 return self._by_rows(group, layer)
-            case Attended() | Appended() | RoundedToBytes():
+            case Attended() | Appended() | RoundedToBytes() | Picked():
                 return self._without_tail(layer)
             case ops.Reduce():
                 return self._reduce(group, op, layer)
@@ -162,6 +164,8 @@ class GroupLowering:
             case Appended():
                 past, new, *starts = operands
                 transformer.append(self._schedule, op.axis, past, new, next(iter(starts), None), destination)
+            case Picked():
+                picks.pick(self._schedule, op.kernel, operands, destination)
             case RoundedToBytes():
                 narrow.round_to_bytes(self._schedule, op.block, operands[0], destination)
         return destination

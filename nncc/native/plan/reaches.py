@@ -15,6 +15,7 @@ from nncc.native.kernels.narrow import BLOCK_TRAILER, NarrowProduct, Rounding
 from nncc.native.kernels.norm import Norm
 from nncc.native.kernels.operands import DETAIL_WORDS
 from nncc.native.kernels.product import Product
+from nncc.native.kernels.ranking import Best, Suppression, Truths
 from nncc.native.kernels.reduction import ReductionKernel
 from nncc.native.kernels.running_total import RunningTotal
 from nncc.native.kernels.scatter import Scatter
@@ -80,6 +81,16 @@ def _running_total(kernel: RunningTotal, a: Any, lanes: int) -> Reaches:
     destination = Reach(a.destination, _walk(space, 0), itemsize)
     source = Reach(a.source, _walk(space, 1), itemsize)
     return Reaches([destination], {"source": source}, cells_of(space[:-1]) * less(0, space[-1][0]))
+
+
+@reaches.register
+def _pick(kernel: Best | Suppression | Truths, a: Any, lanes: int) -> Reaches:
+    destination, source, *others = a.addresses
+    itemsize = DTYPES[kernel.dtype].itemsize
+    read = {"source": Reach(source, [(a.lines * a.length, 1)], itemsize)}
+    if others:
+        read["boxes"] = Reach(others[0], [(a.lines // most(a.group, 1) * a.length * 4, 1)])
+    return Reaches([Reach(destination, [(a.lines * a.most, 1)], INT64.itemsize)], read, a.lines * less(0, a.most))
 
 
 @reaches.register

@@ -4,7 +4,7 @@ from nncc.ir import ops
 from nncc.ir.expansions import expansion, is_composite
 from nncc.ir.graph import Node, Value
 from nncc.ir.types import DTYPE_NAMES, FLOAT32, DType, TensorType, is_half
-from nncc.native.tracing import bfloat16, indexing, movement, quantized, resizing, transformer, windows
+from nncc.native.tracing import bfloat16, indexing, movement, picking, quantized, resizing, transformer, windows
 from nncc.native.tracing.draft import Draft
 from nncc.native.tracing.primitives import Halves
 from nncc.passes.quantized.tables import table_index
@@ -54,6 +54,10 @@ def decompose(b: Draft, node: Node) -> Value | None:
             return indexing.counted(b, node)
         case ops.ArgMax():
             return indexing.best_index(b, op, x)
+        case ops.NonZero():
+            return picking.non_zero(b, x)
+        case ops.NonMaxSuppression():
+            return picking.distinct_boxes(b, op, node)
         case ops.Conv():
             return windows.convolution(b, op, node)
         case ops.ConvTranspose():

@@ -38,6 +38,10 @@ class Draft(Builder, abc.ABC):
     def emit(self, op: Op, operands: Sequence[Value], type: TensorType) -> Value:
         """Adds a node as it is."""
 
+    @abc.abstractmethod
+    def counted(self, listed: Value, highest: Dim) -> Dim:
+        """The first element of an int64 list, which is known to lie between 0 and `highest`."""
+
     def numbers(self, entries: Sequence[Dim], shape: tuple[int, ...], dtype: DType = INT64) -> Value:
         entries = tuple(entries)
         if is_static(entries):

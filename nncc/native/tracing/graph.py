@@ -21,6 +21,10 @@ from nncc.native.tracing.tracer import Context, Tracer
 from nncc.passes.dead_code import pruned
 
 
+class Shapes(tuple[tuple[int, ...], ...]):
+    """Stands for a call's operands where only their sizes are known."""
+
+
 class Element(NamedTuple):
     input: int
     place: int
@@ -93,13 +97,15 @@ class _InputNamer:
         self._names = Names(sources.typical)
 
     def inputs(self, operands: Sequence[Any]) -> list[Value]:
-        deciding = deciding_inputs(self._graph)
+        is_blind = isinstance(operands, Shapes)
+        deciding = set() if is_blind else deciding_inputs(self._graph)
         inputs = []
         for number, (value, operand) in enumerate(zip(self._graph.inputs, operands, strict=True)):
             type = value.type
             if isinstance(type, TensorType):
-                declared = enumerate(type.shape_of_rank(operand.ndim))
-                shape = tuple(self._size(size, number, axis, operand.shape[axis]) for axis, size in declared)
+                given = operand if is_blind else operand.shape
+                declared = enumerate(type.shape_of_rank(len(given)))
+                shape = tuple(self._size(size, number, axis, given[axis]) for axis, size in declared)
                 type = TensorType(type.dtype, shape, self._contents(number, operand) if value in deciding else None)
             inputs.append(Value(value.name, type))
         return inputs

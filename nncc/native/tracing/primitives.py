@@ -13,6 +13,7 @@ from nncc.ir.guards import Guard
 from nncc.ir.op import Op
 from nncc.ir.ops import Attention, Binary, Cast, Compare, PadMode, Select, Unary
 from nncc.ir.padding import FreePads, Window
+from nncc.native.codegen.kernel import Kernel
 from nncc.native.kernels.narrow import Coding
 from nncc.native.kernels.schemes import Schemes
 from nncc.native.kernels.window import WindowOperation
@@ -167,6 +168,13 @@ class Resample(Primitive):
     mixes: bool
 
 
+@dataclass(frozen=True)
+class Picked(Primitive):
+    """Indices along the last axis of its first operand."""
+
+    kernel: Kernel
+
+
 class Barrier(Primitive):
     """A step of its own, with which nothing is fused."""
 
@@ -195,6 +203,8 @@ class Reveal(Barrier):
     names: dict[int, str]
     guesser: str | None
     """The result of the node that takes them for sizes, and so guesses that none is negative or huge."""
+    highest: Dim | None = None
+    """If they are counts: the most that they can be."""
 
 
 @dataclass(frozen=True, eq=False)

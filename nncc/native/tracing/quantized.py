@@ -11,8 +11,8 @@ from nncc.ir.dims import ceil_div
 from nncc.ir.graph import Node, Value
 from nncc.ir.op import Op
 from nncc.ir.ops import Binary, PadMode
-from nncc.ir.types import DTYPES, FLOAT32, FLOAT64, INT16, INT32, Array, kind_of
-from nncc.native.kernels.dots import Dot, dot_for
+from nncc.ir.types import DTYPES, FLOAT32, FLOAT64, INT16, INT32, Array, is_byte, kind_of
+from nncc.native.kernels.dots import Dot, depthwise_dot, dot_for
 from nncc.native.tracing import windows
 from nncc.native.tracing.draft import Draft, NoKernelError, shape_of
 from nncc.native.tracing.movement import with_borders, with_plain_ones
@@ -119,7 +119,9 @@ def integer_product(b: Draft, op: ops.IntegerProduct, node: Node) -> Value | Non
     bias = next(iter(given_bias), None)
     dot = dot_for(b.target, x.dtype, weights)
     is_depthwise = isinstance(product, ops.Conv) and windows.is_depthwise(product, weights)
-    if is_depthwise and dot.count < 4 and _is_exact_in_floats(weights):
+    if is_depthwise and b.target.keeps_narrow and is_byte(x.dtype):
+        dot = depthwise_dot(b.target, x.dtype, weights)
+    elif is_depthwise and dot.count < 4 and _is_exact_in_floats(weights):
         return _in_floats(b, product, steps.centred(b, x, zero), weights, bias)
     if isinstance(product, ops.Conv) and (result := _by_winograd(b, node, product, dot, weights, bias)):
         return result
@@ -131,7 +133,7 @@ def integer_product(b: Draft, op: ops.IntegerProduct, node: Node) -> Value | Non
     bias = _less_zero_point(b, product, bias, zero, weights)
     type = node.output.tensor
     match product:
-        case ops.Conv() if is_depthwise and dot.count == 4:
+        case ops.Conv() if is_depthwise and is_byte(DTYPES[dot.left]):
             return _depthwise(b, node, product, dot, x, zero, weights, bias)
         case ops.Conv():
             return windows.after_borders(b, product, [x, b.constant(weights), *filter(None, [bias])], type, [zero])

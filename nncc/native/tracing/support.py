@@ -49,6 +49,7 @@ _EXTENTS: dict[type, tuple[int, ...]] = {
     ops.Resize: (1,),
     ops.Slice: (2, 3),
     ops.Tile: (1,),
+    ops.TopK: (1,),
 }
 
 # These are far above what networks use. They bound the work that an odd model can ask of the compiler or of a kernel.
@@ -70,7 +71,8 @@ def extent_operands(node: Node) -> tuple[int, ...]:
 def has_kernel(node: Node) -> bool:
     if not node.op.takes_only_tensors or not node.inputs:
         return False
-    if not all(value.shape is not None and is_exact(*value.shape) for value in node.inputs + node.outputs):
+    sized = node.inputs if isinstance(node.op, ops.NonZero | ops.NonMaxSuppression) else node.inputs + node.outputs
+    if not all(value.shape is not None and is_exact(*value.shape) for value in sized):
         return False
     if any(value.dtype in SUB_BYTES for value in node.inputs + node.outputs):
         return False
@@ -91,8 +93,12 @@ def has_kernel(node: Node) -> bool:
             return _has_arithmetic(dtype) and _are_constant(node, 1)
         case ops.ScatterElements(update=update) | ops.ScatterNd(update=update):
             return update is ops.Update.REPLACE or (_has_arithmetic(dtype) and kind_of(dtype) != "b")
-        case ops.ArgMax() | ops.Range():
+        case ops.ArgMax() | ops.Range() | ops.TopK():
             return _has_arithmetic(dtype)
+        case ops.NonZero():
+            return _has_arithmetic(dtype) and node.inputs[0].shape != ()
+        case ops.NonMaxSuppression():
+            return all(node.inputs[index].dtype == FLOAT32 for index in (0, 1, 3, 4))
         case ops.Resize(interpolation=interpolation, antialias=antialias, coordinates=coordinates):
             is_plain = not antialias and coordinates is not ops.Coordinates.TF_CROP_AND_RESIZE
             return is_plain and (dtype == FLOAT32 or interpolation is ops.Interpolation.NEAREST)

@@ -20,10 +20,10 @@ from nncc.ir.op import Op
 from nncc.ir.rebuild import moved, retyped
 from nncc.ir.types import BOOL, INT64, TensorType, kind_of
 from nncc.native.target import Target
-from nncc.native.tracing import control, weights
+from nncc.native.tracing import control, picking, weights
 from nncc.native.tracing.decompose import decompose
 from nncc.native.tracing.draft import Draft, NoKernelError
-from nncc.native.tracing.primitives import Barrier, Block, OnHost, Reveal, RoundedToBytes
+from nncc.native.tracing.primitives import Barrier, Block, OnHost, Reshaped, Reveal, RoundedToBytes
 from nncc.native.tracing.support import extent_operands, has_kernel
 
 
@@ -72,7 +72,8 @@ class Tracer(Draft):
 
         def traced(value: Value) -> Value:
             if value not in values and value.data is None:
-                values[value] = self._widened(value)
+                is_late = self.target.keeps_narrow and weights.is_worth_keeping_narrow(value)
+                values[value] = self._widened_at_each_call(value) if is_late else self._widened(value)
             return values.get(value, value)
 
         for node in graph.nodes:
@@ -119,11 +120,22 @@ class Tracer(Draft):
         (entry,) = self._entries(self.reshaped(value, ()) if not value.tensor.is_small else value, guesser=None)
         return entry
 
+    def counted(self, listed: Value, highest: Dim) -> Dim:
+        name = self.context.new_name("count")
+        self.append(Node(Reveal({0: name}, None, highest), (listed,), (), self.origin))
+        return named(name)
+
     def _widened(self, stored: Value) -> Value:
         widened = self.context.widened
         if stored not in widened:
             widened[stored] = self.constant(np.asarray(computed(stored), order="C"), name=stored.name)
         return widened[stored]
+
+    def _widened_at_each_call(self, stored: Value) -> Value:
+        if stored.data is not None:  # a copy that nothing folds, unless it is a setting
+            return stored if stored.tensor.is_small else self.emit(Reshaped(), [stored], stored.tensor)
+        assert stored.producer is not None
+        return self.apply(stored.producer.op, *map(self._widened_at_each_call, stored.producer.inputs))
 
     def _traced(self, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
         if all(value.data is not None for value in node.outputs):
@@ -175,9 +187,9 @@ class Tracer(Draft):
             return [self.numbers(entries, result.tensor.sizes, result.dtype)]
         if has_kernel(node):
             if is_static(result.shape) and 0 in result.shape:
-                return [self.constant(np.empty(result.shape, result.dtype))]
+                return [self.constant(np.empty(result.shape, value.dtype)) for value in node.outputs]
             with contextlib.suppress(NoKernelError):
-                return [self._decomposed(node)]
+                return picking.top_k(self, node.op, node) if isinstance(node.op, ops.TopK) else [self._decomposed(node)]
         return self._hosted(node)
 
     def _decomposed(self, node: Node) -> Value:

@@ -1,5 +1,6 @@
 """Weights that are stored in fewer bits than float32. A matrix product reads them so, and others get them widened."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ _LEAST_HALVED = 1 << 16
 _MOST_HALVED_ROWS = 32
 """With more, arithmetic is the limit, and widening would add to it."""
 _FIRST_LOOK = 64
+_LEAST_KEPT_NARROW = 1024
 
 
 def narrow_product(b: Draft, node: Node, traced: Callable[[Value], Value]) -> Value | None:
@@ -47,6 +49,12 @@ def narrow_product(b: Draft, node: Node, traced: Callable[[Value], Value]) -> Va
         rounded = TensorType(INT8, (*rows, depth // matrix.block * (matrix.block + BLOCK_TRAILER)))
         x = b.emit(RoundedToBytes(matrix.block), [x], rounded)
     return b.emit(NarrowMatMul(matrix), [x], result)
+
+
+def is_worth_keeping_narrow(weights: Value) -> bool:
+    """Depthwise filters are few, and their kernel needs them as constants."""
+    sizes = weights.tensor.sizes
+    return weights.dtype == FLOAT32 and len(sizes) > 1 and sizes[1] > 1 and math.prod(sizes) >= _LEAST_KEPT_NARROW
 
 
 def _narrow(weights: Value, depth_axis: int = 0) -> NarrowMatrix | None:

@@ -43,7 +43,7 @@ def choose_for_floats(
     """The cheapest way to an output of this shape. Without schemes, it is the direct convolution."""
     halves = bf16_dot(target)
     ways: list[tuple[Schemes | None, Dot]] = [(None, halves or FLOATS)]
-    if _applies(target, op, weights) and target.precision != "strict" and not is_delicate:
+    if _applies(target, op, weights) and target.precision != "strict" and not is_delicate and not target.is_thumb:
         candidates = list(_candidates(op.window))
         ways += [(schemes, FLOATS) for schemes in candidates]
         short = [schemes for schemes in candidates if max(scheme.cells for scheme in schemes) <= _MOST_CELLS_IN_BF16]
@@ -62,7 +62,9 @@ def choose_for_integers(target: Target, op: Conv, weights: Array, shape: Sequenc
             return _WHOLE_HANDICAP * _cycles(target, wide_dot(target), schemes, op.window, weights, shape)
         return _cycles(target, dot, schemes, op.window, weights, shape)
 
-    candidates = _whole_candidates(target, op.window) if _applies(target, op, weights) else []
+    candidates = (
+        _whole_candidates(target, op.window) if _applies(target, op, weights) and not target.keeps_narrow else []
+    )
     ranked = sorted([None, *candidates], key=cycles)
     return next(schemes for schemes in ranked if schemes is None or _is_exact(schemes, weights))
 

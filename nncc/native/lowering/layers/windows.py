@@ -10,7 +10,7 @@ from nncc.ir.layouts import channels_last
 from nncc.ir.padding import Window
 from nncc.ir.types import DTYPE_NAMES, DTYPES, Array
 from nncc.native.codegen.lanes import VARIES
-from nncc.native.kernels.dots import FLOATS, Dot, dot_for
+from nncc.native.kernels.dots import FLOATS, Dot, depthwise_dot
 from nncc.native.kernels.formula import ELEMENTS
 from nncc.native.kernels.reduction import neutral
 from nncc.native.kernels.space import space_words
@@ -51,7 +51,7 @@ def slide(
         shorter = result.mapped(lambda view: view.leading(view.rank - 1))
         return slide(schedule, op, x.leading(x.rank - 1), pads[:-1], shorter, weights)
     flops = result.destination.size * op.window.taps * (1 if weights is None else 2)
-    dot = FLOATS if weights is None else dot_for(target, x.dtype, weights.buffer.data)
+    dot = FLOATS if weights is None else depthwise_dot(target, x.dtype, weights.buffer.data)
     stack_stride = x.strides[2 + op.stacked_axis] * op.window.dilations[op.stacked_axis]
     window, x = _in_stacks(op, x)
     result = result.mapped(lambda view: view.transposed(channels_last(view.rank)))
@@ -127,7 +127,7 @@ def _best_pixels(registers: int, taps: int, outputs: int) -> int:
         return ceil_div(outputs, pixels) * (max(pixels, _LATENCY_PIXELS) + _OVERHEAD_PIXELS)
 
     free = registers - min(taps, MOST_UNROLLED_TAPS) - _SPARE_REGISTERS
-    return min(range(_LEAST_PIXELS, min(free, _MOST_PIXELS) + 1), key=cost)
+    return min(range(_LEAST_PIXELS, min(free, _MOST_PIXELS) + 1), key=cost, default=_LEAST_PIXELS)
 
 
 def _packed(schedule: Schedule, weights: View, op: Slide, dot: Dot) -> View:

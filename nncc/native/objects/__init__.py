@@ -1,0 +1,1 @@
+"""Plans as an object file and a C header, for programs that have neither Python nor an allocator."""
