@@ -1,6 +1,6 @@
 """Reading and writing files, with every failure reported as an `NnccError`."""
 
-import codecs
+import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from nncc.watching import watch
 FilePath: TypeAlias = str | os.PathLike[str]
 Contents: TypeAlias = bytes | bytearray | memoryview
 
-_SNIFFED_BYTES = 200
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
 
 
 class InMemory:
@@ -83,13 +83,23 @@ def reading(path: Readable) -> Iterator[BufferedReader | BytesIO]:
 
 
 def files_below(root: Path) -> Iterator[Path]:
-    """In the order of their names, without hidden ones."""
+    """In the order of their names, without hidden ones. Links to folders are followed, but no folder is seen twice."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: cannot be listed: {error.strerror}")
 
-    for folder, subfolders, names in os.walk(root, onerror=refuse):
-        subfolders[:] = _visible(subfolders)
+    def is_new(folder: Path) -> bool:
+        real = folder.resolve()
+        has_own_name = real.is_relative_to(top) and not any(part[0] == "." for part in real.relative_to(top).parts)
+        if real in seen or (folder.is_symlink() and has_own_name):
+            return False
+        seen.add(real)
+        return True
+
+    top = root.resolve()
+    seen = {top}
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        subfolders[:] = [name for name in _visible(subfolders) if is_new(Path(folder, name))]
         yield from (Path(folder, name) for name in _visible(names))
 
 
@@ -97,23 +107,22 @@ def _visible(names: list[str]) -> list[str]:
     return sorted(name for name in names if not name.startswith("."))
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise NnccError(f"{path}: cannot be made a folder: {error.strerror}") from None
+
+
 def read_text(path: Readable) -> str:
     return decode(read_bytes(path))
 
 
 def decode(data: bytes) -> str:
-    """Text as editors save it. Bytes that are not UTF-8 survive as surrogates, so such names still match."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if _is_unmarked_utf16(data):
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    return data.decode("utf-8-sig", "surrogateescape")
+    """Text as editors save it."""
+    from charset_normalizer import from_bytes
 
-
-def _is_unmarked_utf16(data: bytes) -> bool:
-    """In UTF-16, every other byte of ASCII text is 0. Asking for only a third leaves room for other letters."""
-    start = data[:_SNIFFED_BYTES]
-    return 0 in start[:2] and start.count(0) > len(start) // 3
+    return str(from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False).best())
 
 
 @contextmanager

@@ -31,6 +31,8 @@ class Layer:
     """The graph inputs and the results of other layers that it reads."""
     parameters: list[Value] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
+    is_fixed: bool = False
+    """Whether its results are known before any call, so that it costs nothing."""
 
     @property
     def main(self) -> Node:
@@ -84,6 +86,23 @@ def layers_of(graph: Graph) -> list[Layer]:
     return layers
 
 
+def with_fixed_layers(graph: Graph, layers: list[Layer]) -> list[Layer]:
+    """Every layer of the source, in its order."""
+    by_start = {layer.nodes[0]: layer for layer in layers}
+    working = {layer.origin for layer in layers}
+    fixed: dict[Origin, Layer] = {}
+    for node in graph.nodes:
+        if node.place not in working and not isinstance(node.op, ops.Placeholder):
+            layer = fixed.setdefault(node.place, Layer(node.place, is_fixed=True))
+            layer.nodes.append(node)
+            layer.results = list(node.outputs)
+            by_start[layer.nodes[0]] = layer
+    known = {value for layer in fixed.values() for value in layer.results}
+    known.update(graph.inputs, *(layer.results for layer in layers))
+    ordered = (by_start[node] for node in graph.nodes if node in by_start)
+    return [replace(each, sources=[value for value in _read_from_outside(each) if value in known]) for each in ordered]
+
+
 def _gives_fixed_values(node: Node, fixed: set[Value]) -> bool:
     if isinstance(node.op, ops.Placeholder) or fixed.issuperset(node.outputs):
         return True
@@ -106,8 +125,9 @@ def _parameters(layer: Layer, constants: list[Value]) -> list[Value]:
     """Scalars, and lists of sizes, axes or scales, are settings and not parameters."""
     settings: set[Value] = set()
     for node in layer.nodes:
+        tensors = set(bare(node).inputs)
         for index, value in enumerate(node.inputs):
-            if index in node.op.size_operands or value not in bare(node).inputs:
+            if index in node.op.size_operands or value not in tensors:
                 settings.add(value)
     return [_as_stored(value) for value in constants if value not in settings and value.shape != ()]
 

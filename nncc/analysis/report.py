@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 from nncc.analysis.costs import Costs
-from nncc.analysis.layers import Layer, layers_of
+from nncc.analysis.layers import Layer, layers_of, with_fixed_layers
 from nncc.analysis.receptive_fields import Field, Fields, receptive_fields
 from nncc.analysis.sizes import FreeSizeSurvey, survey_free_sizes
 from nncc.interpreter.stored import packed_bits
@@ -30,6 +30,7 @@ def report(graph: Graph) -> dict[str, Any]:
     survey = survey_free_sizes(graph)
     typed = survey.case.graph or graph
     layers = layers_of(typed)
+    listed = with_fixed_layers(typed, layers)
     fields = receptive_fields(typed)
     scales = scales_of(typed)
     with guards.recording(known={}, typical=survey.stated):
@@ -37,9 +38,9 @@ def report(graph: Graph) -> dict[str, Any]:
             "model": graph.source,
             "inputs": [_tensor(value, scales) for value in typed.inputs],
             "outputs": [_tensor(value, scales) for value in typed.outputs],
-            "layers": [_row(layer, fields.get(layer.results[0], {}), scales) for layer in layers],
+            "layers": [_row(layer, fields.get(layer.results[0], {}), scales) for layer in listed],
             "unsupported": [{"name": at.name, "type": at.kind, "reason": reason} for at, reason in refusals_in(graph)],
-            "totals": _totals(typed, layers),
+            "totals": _totals(typed, layers) | {"layers": len(listed)},
             **_free_sizes(survey),
         }
 
@@ -49,7 +50,6 @@ def _totals(graph: Graph, layers: list[Layer]) -> dict[str, Any]:
     nodes = [node for layer in layers for node in layer.nodes]
     results = [value for layer in layers for value in layer.results]
     return {
-        "layers": len(layers),
         "parameters": sum(map(_NUMBERS.elements, parameters)),
         "parameter_bytes": _stored_bytes(parameters),
         "flops": _NUMBERS.flops(nodes),
@@ -72,6 +72,7 @@ def _free_sizes(survey: FreeSizeSurvey) -> dict[str, Any]:
 
 def _row(layer: Layer, fields: Fields, scales: Mapping[Value, Scale]) -> dict[str, Any]:
     padding, pads = _padding(layer)
+    nodes, results = ([], []) if layer.is_fixed else (layer.nodes, layer.results)
     return {
         "name": layer.origin.name,
         "type": layer.origin.kind,
@@ -80,13 +81,14 @@ def _row(layer: Layer, fields: Fields, scales: Mapping[Value, Scale]) -> dict[st
         "outputs": [value.name for value in layer.results],
         "shape": _sizes(layer.results[0].shape),
         **_elements(layer.results[0], scales),
+        "kernel": layer.window and list(layer.window.kernel),
         "padding": padding,
         "pads": pads and list(map(list, pads)),
         "parameters": sum(map(_NUMBERS.elements, layer.parameters)),
         "parameter_bytes": _stored_bytes(layer.parameters),
-        "flops": _NUMBERS.flops(layer.nodes),
-        "activation_bytes": _NUMBERS.bytes(layer.results),
-        "formulas": _formulas(layer.nodes, layer.results),
+        "flops": _NUMBERS.flops(nodes),
+        "activation_bytes": _NUMBERS.bytes(results),
+        "formulas": _formulas(nodes, results),
         "receptive_field": _receptive_field(fields) if fields else None,
     }
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import signal
 import sys
 import warnings
 from typing import Annotated, Any
@@ -46,6 +47,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = _show_warning
+    signal.signal(signal.SIGTERM, _leave)
     try:
         try:
             app(prog_name="nncc")
@@ -58,6 +60,11 @@ def main() -> None:
             complain(str(error) or "out of memory")
         is_diff = sys.argv[1:2] == ["diff"]
         sys.exit(2 if is_diff else 1)  # from diff, 1 means that the models differ
+
+
+def _leave(number: int, frame: object) -> None:
+    """By an exception, as for Ctrl-C, so that drafts are removed and workers stopped."""
+    sys.exit(128 + number)
 
 
 def _discard_stdout() -> None:

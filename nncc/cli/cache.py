@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from nncc.cli.options import spelt_bytes
+from nncc.cli.tables import spelt_bytes
 from nncc.errors import NnccError, printable
 
 

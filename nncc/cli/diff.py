@@ -7,12 +7,18 @@ import typer
 
 import nncc
 from nncc.cli.options import (
+    BgrOption,
     FetchOption,
+    Fit,
+    FitOption,
+    MeanOption,
     NormalizeOption,
     Precision,
     PrecisionOption,
     ShapesOption,
     SignatureOption,
+    StdOption,
+    parse_preparation,
     parse_shapes,
 )
 
@@ -34,6 +40,10 @@ def command(
         typer.Option("-i", "--input", metavar="[NAME=]FILE", help="A's input, instead of a seeded one. Repeatable."),
     ] = None,
     normalize: NormalizeOption = None,
+    mean: MeanOption = None,
+    std: StdOption = None,
+    bgr: BgrOption = False,
+    fit: FitOption = Fit.STRETCH,
     seed: Annotated[int, typer.Option(metavar="N", help="For the made-up inputs.")] = 0,
     tolerance: Annotated[
         float, typer.Option(min=0, metavar="SHARE", help="Allowed error, as a share of a tensor's largest value.")
@@ -45,8 +55,11 @@ def command(
     from nncc.ir.scales import scales_of_ends
     from nncc.jobs.questions import load_pair
 
+    preparation = parse_preparation(normalize, mean, std, bgr, fit)
     graph, other = load_pair(first, second, weights or [], parse_shapes(input_shape), fetch or None, signature)
-    inputs = read_feeds(graph.inputs, input, normalize, scales_of_ends(graph)).arrays if input else None
+    inputs = (
+        read_feeds(graph.inputs, input, preparation, graph.metadata, scales_of_ends(graph)).arrays if input else None
+    )
     comparison = nncc.diff(graph, other, inputs=inputs, seed=seed, tolerance=tolerance, precision=precision.value)
     print(comparison)
     raise typer.Exit(0 if comparison.same else 1)

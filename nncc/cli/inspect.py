@@ -18,10 +18,8 @@ from nncc.cli.options import (
     WeightsOption,
     complain,
     parse_shapes,
-    print_table,
-    spelt_bytes,
 )
-from nncc.errors import printable
+from nncc.cli.tables import kernel_text, print_line, print_table, spelt_bytes
 
 _LONGEST_SIZE_NAME = 10  # a name recurs in every row's shape
 _LONGEST_FORMULA = 200  # a longer one is of use only as data, which --json gives
@@ -29,6 +27,8 @@ _HEADER = (
     "layer",
     "type",
     "output shape",
+    "elements",
+    "kernel",
     "padding",
     "parameters",
     "FLOPs",
@@ -37,7 +37,7 @@ _HEADER = (
     "stride",
     "offset",
 )
-_QUANTIZED_HEADER = ("elements", "scale", "zero point")
+_QUANTIZED_HEADER = ("scale", "zero point")
 _FIGURE_COLUMNS = tuple(map(_HEADER.index, ("parameters", "FLOPs", "memory")))
 _TITLES = {"coreml": "Core ML, as nncc exports it", "tflite_delegate": "TFLite's Core ML delegate"}
 
@@ -83,25 +83,27 @@ def _print_report(report: dict[str, Any]) -> None:
     for role in ("input", "output"):
         for tensor in report[f"{role}s"]:
             scale = ", scale {}, zero point {}".format(*_scale_cells(tensor)) if "scale" in tensor else ""
-            print(printable(f"{role} {tensor['name']}: {tensor['dtype']} {shortened(_shape(tensor['shape']))}{scale}"))
+            print_line(f"{role} {tensor['name']}: {tensor['dtype']} {shortened(_shape(tensor['shape']))}{scale}")
     print()
     _print_layers(report["layers"], shortened)
     print()
     _print_totals(report, shortened)
     _print_free_sizes(report, shortened)
     for layer in report["unsupported"]:
-        print(printable(f"not supported: {layer['name']} ({layer['type']}): {layer['reason']}"))
+        print_line(f"not supported: {layer['name']} ({layer['type']}): {layer['reason']}")
     if opaque := sum(layer["opaque"] for layer in report["layers"]):
-        print(f"the figures leave out {opaque} opaque layer{'s' * (opaque != 1)}; --fetch cuts the model before them")
+        print_line(
+            f"the figures leave out {opaque} opaque layer{'s' * (opaque != 1)}; --fetch cuts the model before them"
+        )
 
 
 def _print_layers(layers: list[dict[str, Any]], shortened: Callable[[str], str]) -> None:
     header = list(_HEADER)
     rows = [_cells(layer, shortened) for layer in layers]
-    if any("scale" in layer or layer["dtype"] in ("int8", "uint8") for layer in layers):
+    if any("scale" in layer for layer in layers):
         header += _QUANTIZED_HEADER
         for row, layer in zip(rows, layers, strict=True):
-            row += layer["dtype"], *_scale_cells(layer)
+            row += _scale_cells(layer)
     print_table(header, rows, right=_FIGURE_COLUMNS)
 
 
@@ -116,6 +118,8 @@ def _cells(row: dict[str, Any], shortened: Callable[[str], str]) -> list[str]:
         row["name"],
         f"{row['type']} (opaque)" if row["opaque"] else row["type"],
         shortened(_shape(row["shape"])),
+        row["dtype"],
+        kernel_text(row["kernel"]),
         pads_text(row),
         f"{row['parameters']:,}",
         f"{row['flops']:,}",
@@ -127,14 +131,14 @@ def _cells(row: dict[str, Any], shortened: Callable[[str], str]) -> list[str]:
 def _print_totals(report: dict[str, Any], shortened: Callable[[str], str]) -> None:
     totals = report["totals"]
     if report["sizes"]:
-        print(printable(f"pads, FLOPs and memory are for {shortened(_stated_sizes(report))}"))
+        print_line(f"pads, FLOPs and memory are for {shortened(_stated_sizes(report))}")
     parameters = f"{totals['parameters']:,} parameters ({spelt_bytes(totals['parameter_bytes'])})"
     costs = f"{totals['flops']:,} FLOPs, {spelt_bytes(totals['activation_bytes'])} of activations"
-    print(f"total: {totals['layers']} layers, {parameters}, {costs}")
-    print(f"peak activation memory: {spelt_bytes(totals['peak_activation_bytes'])}")
+    print_line(f"total: {totals['layers']} layers, {parameters}, {costs}")
+    print_line(f"peak activation memory: {spelt_bytes(totals['peak_activation_bytes'])}")
     formula = shortened(totals["formulas"].get("flops", ""))
     if 0 < len(formula) <= _LONGEST_FORMULA:
-        print(printable(f"FLOPs as a formula: {formula}"))
+        print_line(f"FLOPs as a formula: {formula}")
 
 
 def _stated_sizes(report: dict[str, Any]) -> str:
@@ -149,11 +153,11 @@ def _stated_sizes(report: dict[str, Any]) -> str:
 def _print_free_sizes(report: dict[str, Any], shortened: Callable[[str], str]) -> None:
     for name, sizes in report["accepted_sizes"].items():
         title = name if shortened(name) == name else f"{shortened(name)} = {name}"
-        print(printable(f"accepted sizes of {title}: {sizes['text']}"))
+        print_line(f"accepted sizes of {title}: {sizes['text']}")
     for condition in report["joint_conditions"]:
-        print(printable(f"the sizes must also meet: {shortened(condition)}"))
+        print_line(f"the sizes must also meet: {shortened(condition)}")
     for name, place in report["sizes_from_data"].items():
-        print(printable(f"{name} depends on the data: it is axis {place['axis']} of {place['value']}"))
+        print_line(f"{name} depends on the data: it is axis {place['axis']} of {place['value']}")
 
 
 def _shortening(report: dict[str, Any]) -> Callable[[str], str]:
@@ -177,12 +181,12 @@ def _shape(sizes: list[Any] | None) -> str:
 
 def _print_support(title: str, support: dict[str, Any]) -> None:
     taken = sum(partition["device"] == "coreml" for partition in support["partitions"])
-    print(f"{title}: {taken} Core ML partition{'s' * (taken != 1)}, {len(support['unsupported'])} layers left out")
+    print_line(f"{title}: {taken} Core ML partition{'s' * (taken != 1)}, {len(support['unsupported'])} layers left out")
     for layer in support["unsupported"]:
-        print(printable(f"  left out: {layer['name']} ({layer['type']}): {layer['reason']}"))
+        print_line(f"  left out: {layer['name']} ({layer['type']}): {layer['reason']}")
     for number, partition in enumerate(support["partitions"], 1):
         device = "Core ML" if partition["device"] == "coreml" else "the CPU"
-        print(printable(f"  partition {number}, on {device}: {', '.join(partition['layers'])}"))
+        print_line(f"  partition {number}, on {device}: {', '.join(partition['layers'])}")
 
 
 def _field(field: dict[str, list[float | None]] | None, part: str) -> str:

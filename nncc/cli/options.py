@@ -1,20 +1,22 @@
 """What the subcommands share."""
 
+import contextlib
 import enum
 import re
 import sys
 import unicodedata
 from collections.abc import Sequence
-from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nncc.errors import printable, quoted
+from nncc.errors import quoted
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+    from nncc.data.preparation import Preparation
 
 _TIMES_SIGN = re.compile(r"(?<=[\d?])\s*[xX\u00d7*]\s*(?=[\d?-])")
 _SIZE = re.compile(
@@ -40,6 +42,12 @@ class Precision(enum.StrEnum):
 class Layout(enum.StrEnum):
     SOURCE = "source"
     NHWC = "nhwc"
+
+
+class Fit(enum.StrEnum):
+    STRETCH = "stretch"
+    CROP = "crop"
+    LETTERBOX = "letterbox"
 
 
 class Normalization(enum.StrEnum):
@@ -75,15 +83,38 @@ NormalizeOption = Annotated[
     typer.Option(
         case_sensitive=False,
         help="For pictures. unit is 0 to 1, signed -1 to 1, caffe BGR less the ImageNet mean."
-        "  [default: unit; for an input of integers, the pixels as they are]",
+        "  [default: the model's own, or unit; for an input of integers, the pixels as they are]",
     ),
 ]
+MeanOption = Annotated[
+    str | None, typer.Option(metavar="R,G,B", help="Taken from pixels of 0 to 255. One number or three.")
+]
+StdOption = Annotated[str | None, typer.Option(metavar="R,G,B", help="What the pixels are then divided by.")]
+BgrOption = Annotated[bool, typer.Option("--bgr", help="The model takes blue first. --mean and --std stay red first.")]
+FitOption = Annotated[Fit, typer.Option(case_sensitive=False, help="How a picture gets the input's proportions.")]
 LayoutOption = Annotated[
     Layout,
     typer.Option(case_sensitive=False, help="nhwc makes the pictures among the inputs and outputs channels-last."),
 ]
 VerifyOption = Annotated[bool, typer.Option("--no-verify", help="Do not load and run the written file to check it.")]
 LevelOption = Annotated[int, typer.Option("-O", min=0, max=1, metavar="LEVEL", help="-O0 turns the rewrites off.")]
+
+
+def parse_preparation(normalize: str | None, mean: str | None, std: str | None, bgr: bool, fit: Fit) -> "Preparation":
+    from nncc.data.preparation import Preparation
+
+    return Preparation(normalize, _numbers(mean, "--mean"), _numbers(std, "--std"), bgr, fit.value)
+
+
+def _numbers(text: str | None, flag: str) -> list[float] | None:
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if len(numbers := list(map(float, _words(text)))) in (1, 3, 4):
+            return numbers
+    raise typer.BadParameter(
+        f"{quoted(text)} must be one number or three, such as 127.5 or 123,117,104", param_hint=flag
+    )
 
 
 def parse_shapes(texts: Sequence[str] | None) -> dict[str, list[int | str | None]]:
@@ -93,14 +124,14 @@ def parse_shapes(texts: Sequence[str] | None) -> dict[str, list[int | str | None
         name, _, sizes = text.rpartition("=")
         if name in shapes:
             raise _bad_shape(text, "is given twice")
-        words = _size_words(sizes)
+        words = _words(sizes)
         if not words or not all(map(_SIZE.fullmatch, words)):
             raise _bad_shape(text, "must be sizes of at least 1, such as 1,3,224,224 or image=1x3x224x224")
         shapes[name] = [_size(word) for word in words]
     return shapes
 
 
-def _size_words(text: str) -> list[str]:
+def _words(text: str) -> list[str]:
     # Pasted text may have full-width digits, and invisible characters, whose category is Cf.
     text = unicodedata.normalize("NFKC", text)
     text = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
@@ -134,28 +165,3 @@ def progress_bar() -> "Progress":
         transient=True,
         redirect_stdout=False,
     )
-
-
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> None:
-    """Never wrapped or cut, so that grep finds a layer by its name."""
-    from rich.cells import cell_len
-
-    lines = [header]
-    for row in rows:
-        lines.append([printable(cell) for cell in row])
-    columns = zip(*lines, strict=True)
-    widths = [max(map(cell_len, column)) for column in columns]
-    for line in lines:
-        cells = []
-        for index, cell in enumerate(line):
-            gap = " " * (widths[index] - cell_len(cell))
-            cells.append(gap + cell if index in right else cell + gap)
-        print("  ".join(cells).rstrip())
-
-
-def spelt_bytes(number: int) -> str:
-    if number < 1024:
-        return f"{number} B"
-    power = min((number.bit_length() - 1) // 10, 3)
-    # A float cannot hold the figures of an absurd model.
-    return f"{Decimal(number) / 1024**power:.1f} {'KMG'[power - 1]}iB"

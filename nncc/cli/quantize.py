@@ -10,19 +10,25 @@ import typer
 import nncc
 from nncc.cli.compile import write
 from nncc.cli.options import (
+    BgrOption,
     FetchOption,
+    Fit,
+    FitOption,
     Layout,
     LayoutOption,
+    MeanOption,
     ModelArgument,
     NormalizeOption,
     ShapesOption,
     SignatureOption,
+    StdOption,
     VerifyOption,
     WeightsOption,
+    parse_preparation,
     parse_shapes,
-    print_table,
     progress_bar,
 )
+from nncc.cli.tables import print_table
 
 if TYPE_CHECKING:
     from nncc.quantizer.losses import Losses
@@ -55,6 +61,10 @@ def command(
     fetch: FetchOption = None,
     signature: SignatureOption = None,
     normalize: NormalizeOption = None,
+    mean: MeanOption = None,
+    std: StdOption = None,
+    bgr: BgrOption = False,
+    fit: FitOption = Fit.STRETCH,
     layout: LayoutOption = Layout.SOURCE,
     no_verify: VerifyOption = False,
 ) -> None:
@@ -68,15 +78,16 @@ def command(
 
     if output.suffix.lower() not in _SUFFIXES:
         raise typer.BadParameter(f"only {', '.join(_SUFFIXES)} files keep narrow numbers", param_hint="-o")
+    preparation = parse_preparation(normalize, mean, std, bgr, fit)
     graph = nncc.load(
         model, weights=weights, input_shapes=parse_shapes(input_shape), outputs=fetch or None, signature=signature
     )
     graph = without_unread_inputs(graph) if fetch else graph
     files = [file for path in samples or () for file in sample_files(path)]
     with progress_bar() as bar:
-        read = read_samples(graph, bar.track(files, description="samples"), normalize)
+        read = read_samples(graph, bar.track(files, description="samples"), preparation)
         result = quantized(graph, read, to.value, keep or ())
-    compared = read_samples(graph, files, normalize) if files else iter([Sample("", sample_inputs(graph))])
+    compared = read_samples(graph, files, preparation) if files else iter([Sample("", sample_inputs(graph))])
     found = losses(result.exact, result.graph, itertools.islice(compared, _MOST_COMPARED_SAMPLES))
     write(result.graph, output, verify=not no_verify, layout=layout.value)
     _print_losses(found, "" if files else " on made-up input")

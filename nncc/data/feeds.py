@@ -14,6 +14,7 @@ from PIL import Image
 
 from nncc import limits
 from nncc.data import pictures
+from nncc.data.preparation import Preparation, Prepared, check_input, prepare
 from nncc.errors import InputError, located, quoted
 from nncc.files import files_below, read_bytes
 from nncc.ir.graph import Value
@@ -40,17 +41,23 @@ _DAMAGE = (
 
 @dataclass
 class Feeds:
+    preparation: Preparation
+    metadata: Mapping[str, str]
+    scales: Mapping[str, Scale]
     arrays: dict[str, Array] = field(default_factory=dict)
-    picture: Image.Image | None = None
-    """The first that was read, and how many channels the model took of it."""
-    picture_channels: int = 0
+    seen: Prepared | None = None
+    """The first picture that was read."""
 
 
 def read_feeds(
-    inputs: Sequence[Value], arguments: Sequence[str | Path], normalize: str | None, scales: Mapping[str, Scale]
+    inputs: Sequence[Value],
+    arguments: Sequence[str | Path],
+    preparation: Preparation,
+    metadata: Mapping[str, str],
+    scales: Mapping[str, Scale],
 ) -> Feeds:
     """An argument is a file, or `NAME=file`. Files without a name go to the remaining inputs, in order."""
-    feeds = Feeds()
+    feeds = Feeds(preparation, metadata, scales)
     by_name = {value.name: value for value in inputs}
     unnamed: list[tuple[Path, Content]] = []
     for argument in arguments:
@@ -58,7 +65,7 @@ def read_feeds(
         with located(path):
             content = _read(path)
             if name is not None:
-                _assign(feeds, by_name[name], content, normalize, scales.get(name))
+                _assign(feeds, by_name[name], content)
             elif isinstance(content, dict) and _names_inputs(content, by_name):
                 feeds.arrays |= content
             else:
@@ -70,7 +77,7 @@ def read_feeds(
         raise InputError(f"{last}: the model has only {len(inputs)} inputs; to run many pictures, give their folder")
     for value, (path, content) in zip(remaining, unnamed, strict=False):
         with located(path):
-            _assign(feeds, value, content, normalize, scales.get(value.name))
+            _assign(feeds, value, content)
     return feeds
 
 
@@ -101,17 +108,15 @@ def _names_inputs(arrays: dict[str, Array], names: Collection[str]) -> bool:
     return len(arrays) != 1 or set(arrays) <= set(names)
 
 
-def _assign(feeds: Feeds, input: Value, content: Content, normalize: str | None, scale: Scale | None) -> None:
+def _assign(feeds: Feeds, input: Value, content: Content) -> None:
     if isinstance(content, dict):
         feeds.arrays[input.name] = _array_for(input.name, content)
     elif isinstance(content, Image.Image):
-        pictures.check_input(input, normalize, scale)
-        array = pictures.to_tensor(content, input, normalize, scale)
-        feeds.arrays[input.name] = array
-        if feeds.picture is None:
-            layout = pictures.Layout.of(input.shape or array.shape, "")
-            feeds.picture = content
-            feeds.picture_channels = layout.channels(array.shape)
+        preparation, scale = feeds.preparation.for_input(input, feeds.metadata), feeds.scales.get(input.name)
+        check_input(input, preparation, scale)
+        seen = prepare(content, input, preparation, scale)
+        feeds.arrays[input.name] = seen.tensor
+        feeds.seen = feeds.seen or seen
     else:
         feeds.arrays[input.name] = content
 

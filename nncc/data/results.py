@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from nncc.data import pictures
-from nncc.data.feeds import Feeds
+from nncc.data.labels import own_labels
 from nncc.errors import InputError, printable, quoted
-from nncc.files import read_text, write_whole
+from nncc.files import write_whole
 from nncc.ir.dims import describe
 from nncc.ir.scales import Scale
 from nncc.ir.types import DTYPES, FLOAT32, Array, kind_of
@@ -21,41 +20,14 @@ from nncc.ir.types import DTYPES, FLOAT32, Array, kind_of
 _MOST_SHOWN = 10
 """A summary spells out this many numbers, which fit on a line, and gives the range of more."""
 
-_JSON_START = re.compile(r'\s*[\[{]\s*["\[]')
-
-
-def read_labels(path: Path) -> list[str]:
-    """One label a line, or JSON: a list, or an object keyed by class index."""
-    text = read_text(path)
-    entries = _json_entries(text)
-    if entries is None:
-        lines = re.split(r"\r\n|\r|\n", text.rstrip())
-        return [line.strip() for line in lines]
-    return [_label(entry) for entry in entries]
-
-
-def _json_entries(text: str) -> list[Any] | None:
-    if not _JSON_START.match(text):
-        return None
-    try:
-        listed = json.loads(text)
-        if isinstance(listed, dict):
-            return [listed[str(index)] for index in range(len(listed))]
-    except (ValueError, KeyError, RecursionError):
-        return None
-    return list(listed)
-
-
-def _label(entry: Any) -> str:
-    """An entry may be a list that ends in the name, as in ImageNet's pairs of an id and a name."""
-    return str(entry[-1] if isinstance(entry, list) and entry else entry)
-
 
 def as_reals(outputs: Mapping[str, Any], scales: Mapping[str, Scale]) -> dict[str, Any]:
     return {name: scales[name].real(result) if name in scales else result for name, result in outputs.items()}
 
 
-def top_classes(outputs: Mapping[str, Any], count: int, labels: Sequence[str] | None) -> list[list[dict[str, Any]]]:
+def top_classes(
+    outputs: Mapping[str, Any], count: int, labels: Sequence[str] | None, metadata: Mapping[str, str]
+) -> list[list[dict[str, Any]]]:
     """For each sample of the first output that is a list of scores, its best classes."""
     name, scores = _first_scores(outputs)
     samples = len(scores) if scores.ndim > 1 else 1
@@ -63,6 +35,8 @@ def top_classes(outputs: Mapping[str, Any], count: int, labels: Sequence[str] | 
     classes = rows.shape[1]
     if labels is not None and len(labels) != classes:
         raise InputError(f"there are {len(labels)} labels, but output {quoted(name)} has {classes} classes")
+    if labels is None and len(own := own_labels(metadata, name) or []) == classes:
+        labels = own
     return [_best_classes(row, count, labels) for row in rows]
 
 
@@ -122,11 +96,11 @@ def plain(result: Any) -> Any:
 
 def check_destination(path: Path) -> None:
     holds_numbers = path.suffix.lower() in (".npy", ".npz", ".json", ".jsonl")
-    if not holds_numbers and not pictures.is_picture(path):
+    if not holds_numbers and not pictures.can_be_written(path):
         raise InputError(f"{path}: outputs can be written as .npz, .npy, .json, or a picture such as .png")
 
 
-def write_results(path: Path, outputs: Mapping[str, Any], feeds: Feeds, normalize: str | None) -> None:
+def write_results(path: Path, outputs: Mapping[str, Any]) -> None:
     suffix = path.suffix.lower()
     if suffix in (".json", ".jsonl"):
         _write_json(path, outputs)
@@ -139,13 +113,9 @@ def write_results(path: Path, outputs: Mapping[str, Any], feeds: Feeds, normaliz
     if len(outputs) > 1:
         names = ", ".join(map(quoted, outputs))
         raise InputError(f"{path} holds one output, but there are {names}; use .npz or --fetch")
-    ((name, array),) = outputs.items()
-    if pictures.is_picture(path):
-        image = pictures.from_tensor(name, array, normalize, feeds.picture, feeds.picture_channels)
-        pictures.write_picture(image, path)
-    else:
-        with write_whole(path) as file:
-            np.save(file, _storable(array))
+    (array,) = outputs.values()
+    with write_whole(path) as file:
+        np.save(file, _storable(array))
 
 
 def _write_json(path: Path, outputs: Mapping[str, Any]) -> None:

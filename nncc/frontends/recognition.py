@@ -53,7 +53,8 @@ def recognize(path: Readable, otherwise: str = "") -> str:
         raise DamagedError(f"{path}: the file is empty; download or export it again")
     if marked := _marked_format(path, head):
         return marked
-    text = decode(head)
+    # No text starts as ONNX does, and decoding would only slow a cold start.
+    text = "\0" if head.startswith(_ONNX_START) else decode(head)
     is_text = not re.search(_CONTROL_CHARACTER, text)
     if is_text and re.match(_IR_START, text):
         return "text"

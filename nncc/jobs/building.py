@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nncc.analysis.samples import likely_shapes
 from nncc.api import Source, load
-from nncc.errors import InputError, NnccError, UnsupportedError, located
-from nncc.files import FilePath, as_path, write_whole
+from nncc.errors import InputError, UnsupportedError, located
+from nncc.files import FilePath, as_path, make_folder, write_whole
 from nncc.ir.graph import Graph
 from nncc.ir.input_shapes import InputShapes
 from nncc.native.objects.linking import Footprint, check_name, write_object
@@ -56,11 +56,7 @@ def build(
         check_name(name)
         graph = optimize(compute_in_float32(without_variables(graph, "an object file")))
         plans = _plans(graph, processor, threads)
-    destination = as_path(folder)
-    try:
-        destination.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise NnccError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+    make_folder(destination := as_path(folder))
     built = Built((destination / f"{name}.o", destination / f"{name}.h"))
     with write_whole(built[0]) as object_file, write_whole(built[1]) as header_file, located(graph.source):
         header, built.footprint = write_object(plans, name, processor, object_file)

@@ -1,19 +1,22 @@
 """`run_folder`: one JSON row for each picture of a folder."""
 
+import collections
 import json
-import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from nncc.data import pictures
-from nncc.errors import InputError, NnccError
+from nncc.data.preparation import Channels, Preparation, Prepared
+from nncc.data.showing import LEAST_SCORE, Viewer
+from nncc.errors import InputError
 from nncc.execution.helper import Helper
-from nncc.files import FilePath, as_path, files_below
-from nncc.jobs.rows import Outcome, RowMaker, ahead
+from nncc.files import FilePath, as_path, files_below, make_folder, write_whole
+from nncc.jobs.row_file import RowFile
+from nncc.jobs.rows import Outcome, RowMaker, ahead, contents_of
 from nncc.runtime import Model
 
 _DECODED_AHEAD = 3
@@ -26,6 +29,8 @@ class FolderResult:
     written: int = 0
     skipped: int = 0
     failed: int = 0
+    ignored: int = 0
+    """Files that are no pictures."""
 
 
 def run_folder(
@@ -40,92 +45,90 @@ def run_folder(
     workers: int | None = None,
     scheduler: str | None = None,
     on_picture: Callable[[FolderResult, str | None], None] | None = None,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    bgr: bool = False,
+    fit: str = "stretch",
+    show: str | None = None,
+    min_score: float = LEAST_SCORE,
+    drawings: FilePath | None = None,
 ) -> FolderResult:
     """Rows are written as they come, so an interrupted run can `resume`. `on_picture` gets each failure's message."""
     root = as_path(folder)
-    maker = RowMaker(model, normalize, top, labels)
-    result = FolderResult(sum(1 for _ in filter(pictures.is_picture, files_below(root))))
+    gallery = None if drawings is None else _Gallery(as_path(drawings), root)
+    viewer = Viewer(model.metadata, model.scales, show, labels, min_score)
+    maker = RowMaker(model, Preparation(normalize, mean, std, bgr, fit), viewer, top, draws=gallery is not None)
+
+    def files() -> Iterator[Path]:
+        return (path for path in files_below(root) if not (gallery and gallery.holds(path)))
+
+    kinds = collections.Counter(map(pictures.is_picture, files()))
+    result = FolderResult(kinds[True], ignored=kinds[False])
     if not result.total:
         raise InputError(f"{root}: there are no pictures in this folder")
-    with closing(_RowFile(output)) as rows:
-        done = rows.finished_paths() if resume else set()
 
-        def remaining() -> Iterator[Path]:
-            for path in filter(pictures.is_picture, files_below(root)):
-                if _absolute(path) in done:
-                    result.skipped += 1
-                else:
-                    yield path
+    def remaining(rows: RowFile) -> Iterator[Path]:
+        for path in filter(pictures.is_picture, files()):
+            if resume and rows.holds(path, root):
+                result.skipped += 1
+            else:
+                yield path
 
-        if workers or scheduler:
-            from nncc.jobs.cluster import on_cluster
-
-            outcomes = on_cluster(maker, remaining(), workers, scheduler)
-        else:
-            outcomes = _locally(maker, remaining())
-        with closing(outcomes):
-            for row, failure in outcomes:
-                if failure is None:
-                    rows.write(row, append=resume)
-                    result.written += 1
-                else:
-                    result.failed += 1
-                if on_picture:
-                    on_picture(result, failure)
+    with (
+        closing(RowFile(output, resume=resume)) as rows,
+        closing(_outcomes(maker, remaining(rows), workers, scheduler)) as outcomes,
+    ):
+        for path, row, failure, drawn in outcomes:
+            if failure is None:
+                kept = {"picture": str(gallery.add(Path(path), drawn))} if gallery and drawn else {}
+                rows.write(json.dumps({"path": path, **row, **kept}))
+                result.written += 1
+            else:
+                result.failed += 1
+            if on_picture:
+                on_picture(result, failure)
     return result
 
 
-def _absolute(path: FilePath) -> str:
-    return os.path.abspath(path)  # noqa: PTH100 - links stay as they are named
+def _outcomes(
+    maker: RowMaker, paths: Iterable[Path], workers: int | None, scheduler: str | None
+) -> Generator[Outcome, None, None]:
+    if workers or scheduler:
+        from nncc.jobs.cluster import on_cluster
+
+        return on_cluster(maker, paths, workers, scheduler)
+    return _locally(maker, paths)
 
 
 def _locally(maker: RowMaker, paths: Iterable[Path]) -> Generator[Outcome, None, None]:
     """The next pictures are decoded while the model computes."""
-    decodings = ((path, Helper(partial(maker.decode, path, None))) for path in paths)
+
+    def decoded(path: Path) -> Prepared | str:
+        return maker.decode(str(path), contents_of(path))
+
+    decodings = ((path, Helper(partial(decoded, path))) for path in paths)
     for path, decoding in ahead(decodings, _DECODED_AHEAD):
-        yield maker.finish(path, decoding.wait())
+        yield maker.finish(str(path), decoding.wait())
 
 
-class _RowFile:
-    """Opened at the first row, so that a run that fails at once leaves an earlier file as it was."""
+class _Gallery:
+    """The folder of what is drawn. It has the subfolders of the photos."""
 
-    def __init__(self, output: FilePath | BinaryIO) -> None:
-        self._path = as_path(output) if isinstance(output, str | os.PathLike) else None
-        self._file: Any = None if self._path else output
-        self._whole_bytes = 0
+    def __init__(self, folder: Path, root: Path) -> None:
+        self._folder, self._root = folder, root
+        if root.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{folder}: it holds the photos, which the drawings could overwrite; name another folder")
 
-    def finished_paths(self) -> set[str]:
-        """A last line that a crash cut short is not counted, and will be overwritten."""
-        paths: set[str] = set()
-        if self._path is None or not self._path.exists():
-            return paths
-        try:
-            with self._path.open("rb") as file:
-                for line in file:
-                    if not line.endswith(b"\n"):
-                        break
-                    if line.strip():
-                        paths.add(_absolute(json.loads(line)["path"]))
-                    self._whole_bytes += len(line)
-        except (OSError, ValueError, TypeError, KeyError):
-            problem = f"line {len(paths) + 1} is not a row that nncc wrote"
-            raise InputError(f"{self._path}: cannot be resumed: {problem}") from None
-        return paths
+    def holds(self, path: Path) -> bool:
+        return path.parent.resolve().is_relative_to(self._folder.resolve())
 
-    def write(self, row: str, *, append: bool) -> None:
-        try:
-            if self._file is None and self._path:
-                self._file = self._path.open("ab" if append else "wb", buffering=0)
-                self._file.truncate(self._whole_bytes)
-            data = memoryview(f"{row}\n".encode())
-            while data:  # an unbuffered file may take only a part
-                written = self._file.write(data)
-                data = data[written:]
-        except OSError as error:
-            if self._path is None:
-                raise
-            raise NnccError(f"{self._path}: cannot be written: {error.strerror}; --resume goes on from there") from None
-
-    def close(self) -> None:
-        if self._path and self._file:
-            self._file.close()
+    def add(self, photo: Path, contents: bytes) -> Path:
+        """`a.jpg` gives `a.png`, or `a.jpg.png` if another photo is called `a` too."""
+        others = (photo.with_suffix(spelt) for suffix in pictures.SUFFIXES for spelt in (suffix, suffix.upper()))
+        has_namesake = any(other.exists() and not other.samefile(photo) for other in others)
+        name = f"{photo.name if has_namesake else photo.stem}.png"
+        path = self._folder / photo.parent.relative_to(self._root) / name
+        make_folder(path.parent)
+        with write_whole(path) as file:
+            file.write(contents)
+        return path

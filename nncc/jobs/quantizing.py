@@ -9,6 +9,7 @@ import numpy as np
 
 from nncc.api import Source, load
 from nncc.data.feeds import read_feeds, sample_files
+from nncc.data.preparation import Channels, Preparation
 from nncc.errors import InputError, UnsupportedError, located, quoted, suggestion
 from nncc.files import FilePath
 from nncc.ir.graph import Graph, Value
@@ -34,13 +35,21 @@ class Quantized(NamedTuple):
 
 
 def quantize(
-    source: Source, samples: Samples = (), *, to: str = "int8", keep: Sequence[str] = (), normalize: str | None = None
+    source: Source,
+    samples: Samples = (),
+    *,
+    to: str = "int8",
+    keep: Sequence[str] = (),
+    normalize: str | None = None,
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    bgr: bool = False,
+    fit: str = "stretch",
 ) -> Graph:
     """The model in int8, calibrated on the samples, or with only its weights narrowed. `keep` stay in float."""
     graph = load(source)
-    return quantized(
-        graph, read_samples(graph, samples, normalize), to, [keep] if isinstance(keep, str) else keep
-    ).graph
+    read = read_samples(graph, samples, Preparation(normalize, mean, std, bgr, fit))
+    return quantized(graph, read, to, [keep] if isinstance(keep, str) else keep).graph
 
 
 def quantized(source: Graph, samples: Iterable[Sample], form: str, keep: Sequence[str]) -> Quantized:
@@ -61,7 +70,7 @@ def quantized(source: Graph, samples: Iterable[Sample], form: str, keep: Sequenc
         return Quantized(graph, with_roundings(graph, choice, calibrated(graph, choice, samples)))
 
 
-def read_samples(graph: Graph, samples: Samples, normalize: str | None) -> Iterator[Sample]:
+def read_samples(graph: Graph, samples: Samples, preparation: Preparation) -> Iterator[Sample]:
     """One at a time."""
     unread = unread_inputs(graph)
     inputs = [value for value in graph.inputs if value not in unread]
@@ -69,7 +78,7 @@ def read_samples(graph: Graph, samples: Samples, normalize: str | None) -> Itera
     for number, given in enumerate([samples] if is_single else samples, 1):
         if isinstance(given, str | os.PathLike):
             for path in sample_files(Path(given)):
-                feeds = read_feeds(inputs, [path], normalize, {}).arrays
+                feeds = read_feeds(inputs, [path], preparation, graph.metadata, {}).arrays
                 yield from _unstacked(Sample(str(path), feeds), inputs)
         elif isinstance(given, Mapping):
             yield from _unstacked(Sample(f"sample {number}", dict(given)), inputs)

@@ -1,38 +1,46 @@
 """From one picture to its JSON row, in this process or on a worker."""
 
 import collections
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from nncc.data import pictures
+from nncc.data.preparation import Preparation, Prepared, check_input, prepare
 from nncc.data.results import as_reals, plain, top_classes
+from nncc.data.showing import Viewer
 from nncc.errors import InputError, NnccError, located
 from nncc.files import read_bytes
 from nncc.ir.graph import Value
 from nncc.ir.scales import Scale
-from nncc.ir.types import Array
 from nncc.runtime import Model
 
-Outcome = tuple[str, str | None]
-"""A row, or else the message that says why the picture has none."""
-
 Item = TypeVar("Item")
+
+
+class Outcome(NamedTuple):
+    path: str
+    """As the sender spells it, whose system may be another than the worker's."""
+    row: dict[str, Any]
+    failure: str | None = None
+    """Why the picture has no row."""
+    drawn: bytes | None = None
+    """A PNG file."""
 
 
 @dataclass(frozen=True)
 class RowMaker:
     model: Model
-    normalize: str | None
+    preparation: Preparation
+    viewer: Viewer
     top: int | None
-    labels: Sequence[str] | None
+    draws: bool
 
     def __post_init__(self) -> None:
         if len(self._inputs) != 1:
             raise InputError(f"a folder of pictures feeds one input, but the model has {len(self._inputs)}")
-        pictures.check_input(self._inputs[0], self.normalize, self._scale)
+        check_input(*self._feeding)
 
     @property
     def _inputs(self) -> list[Value]:
@@ -40,34 +48,46 @@ class RowMaker:
         return read or list(self.model.inputs)
 
     @property
-    def _scale(self) -> Scale | None:
-        return self.model.scales.get(self._inputs[0].name)
+    def _feeding(self) -> tuple[Value, Preparation, Scale | None]:
+        (input,) = self._inputs
+        return input, self.preparation.for_input(input, self.model.metadata), self.model.scales.get(input.name)
 
-    def decode(self, path: Path, data: bytes | NnccError | None) -> Array | NnccError:
-        """`data` is the file's contents if they have been read elsewhere."""
-        if isinstance(data, NnccError):
-            return data
+    def decode(self, path: str, data: bytes | str) -> Prepared | str:
+        """A text in place of the contents or of the result says what is wrong."""
         try:
             with located(path):
-                image = pictures.decode(read_bytes(path) if data is None else data)
-                return pictures.to_tensor(image, self._inputs[0], self.normalize, self._scale)
+                return data if isinstance(data, str) else prepare(pictures.decode(data), *self._feeding)
         except NnccError as error:
-            return error
+            return str(error)
 
-    def finish(self, path: Path, tensor: Array | NnccError) -> Outcome:
-        if isinstance(tensor, NnccError):
-            return "", str(tensor)
+    def finish(self, path: str, seen: Prepared | str) -> Outcome:
+        if isinstance(seen, str):
+            return Outcome(path, {}, seen)
         try:
             with located(path):
-                outputs = self.model.run({self._inputs[0].name: tensor})
+                outputs = self.model.run({self._inputs[0].name: seen.tensor})
         except NnccError as error:
-            return "", str(error)
-        row: dict[str, Any] = {"path": str(path)}
+            return Outcome(path, {}, str(error))
+        row: dict[str, Any] = {}
+        viewer = self.viewer
         if self.top:
-            row["top"] = top_classes(as_reals(outputs, self.model.scales), self.top, self.labels)[0]
-        else:
+            row["top"] = top_classes(as_reals(outputs, viewer.scales), self.top, viewer.labels, viewer.metadata)[0]
+        elif not self.draws:
             row["outputs"] = {name: plain(array) for name, array in outputs.items()}
-        return json.dumps(row), None
+        if found := viewer.findings(outputs, seen):
+            row[found.key] = found.entries()
+        if not self.draws:
+            return Outcome(path, row)
+        image = found.drawn() if found else viewer.picture(outputs, seen, self.preparation)
+        return Outcome(path, row, drawn=pictures.encoded(image, ".png"))
+
+
+def contents_of(path: Path) -> bytes | str:
+    """Or what is wrong."""
+    try:
+        return read_bytes(path)
+    except NnccError as error:
+        return str(error)
 
 
 def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:

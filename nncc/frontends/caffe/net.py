@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 
+from nncc.description import Description
 from nncc.errors import ModelError, located, printable, quoted, suggestion
 from nncc.files import Readable, read_range, read_text
 from nncc.frontends.caffe.ambiguities import other_meanings
@@ -16,11 +17,17 @@ from nncc.frontends.caffe.support import check_spelling, reasons_to_refuse, warn
 from nncc.frontends.caffe.weights import Weights
 from nncc.frontends.importing import ANY_TENSOR, Choices, Importing
 from nncc.frontends.shapes import declared_shape
+from nncc.hints import Hint, Role
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Value
 from nncc.ir.opaque import Opaque
 from nncc.ir.types import FLOAT32, TensorType, Type
 from nncc.watching import warn
+
+_ROLES = {
+    **dict.fromkeys(["DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput"], Role.DETECTIONS),
+    "ArgMax": Role.MASK,
+}
 
 
 def load(path: Readable, choices: Choices, weights: Readable | None) -> Graph:
@@ -35,7 +42,8 @@ def load(path: Readable, choices: Choices, weights: Readable | None) -> Graph:
         inputs = b.declare_inputs(_declared_inputs(net, layers))
         parameters = Weights(layers, stored, str(weights or path))
         computing = [layer for layer in layers if layer.type != "Input"]
-        graph = b.graph(_wire(b, inputs, computing, parameters), str(path))
+        roles = {top: _ROLES[layer.type] for layer in layers if layer.type in _ROLES for top in layer.top[:1]}
+        graph = b.graph(_wire(b, inputs, computing, parameters), str(path), Description(Hint.ROLE.stated(roles), {}))
         parameters.check_complete(graph)
     _warn(net, layers, graph)
     return graph

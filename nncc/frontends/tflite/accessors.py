@@ -33,9 +33,14 @@ def names_in(enumeration: Any) -> dict[int, str]:
     return {number: name for name, number in vars(enumeration).items() if not name.startswith("_")}
 
 
+def field_offset(table: Any, field: int) -> int:
+    """Within a bare table, by the field's place in the schema. It is 0 if the field is absent."""
+    return int(table.Offset(_FIRST_ENTRY + _ENTRY_BYTES * field))
+
+
 def number_in(table: Any, field: int) -> int:
-    """An int32 field of a bare table, by its place in the schema."""
-    offset = table.Offset(_FIRST_ENTRY + _ENTRY_BYTES * field)
+    """An int32 field of a bare table."""
+    offset = field_offset(table, field)
     number: int = struct.unpack_from("<i", table.Bytes, table.Pos + offset)[0] if offset else 0
     return number
 

@@ -61,6 +61,13 @@ class File:
             entries = _items(data, model.SignatureDefs, model.SignatureDefsLength())
             self.signatures: dict[str, int] = {text(entry.SignatureKey()): entry.SubgraphIndex() for entry in entries}
 
+    def metadata(self) -> bytes | None:
+        with _unverified():
+            for entry in _items(self._data, self._model.Metadata, self._model.MetadataLength()):
+                if entry.Name() == b"TFLITE_METADATA" and entry.Buffer() < self._model.BuffersLength():
+                    return vector(self._model.Buffers(entry.Buffer()).DataAsNumpy()).tobytes()
+        return None
+
     def subgraph(self, index: int) -> Subgraph:
         if index not in self._subgraphs:
             with _unverified():

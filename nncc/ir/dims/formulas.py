@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, TypeAlias, overload
 
+from nncc.errors import printable
 from nncc.ir.spelling import spelt_word
 
 HEAVIEST = 120
@@ -189,7 +190,7 @@ class Symbol:
         return _quotient(other, self)
 
     def __repr__(self) -> str:
-        return spelt(self, str)
+        return spelt(self, printable)
 
 
 Formula: TypeAlias = int | Symbol

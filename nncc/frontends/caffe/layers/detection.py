@@ -43,7 +43,7 @@ def prior_box(b: Builder, layer: Layer, features: Value, picture: Value) -> Valu
         corners = corners.clip(0, 1)
     variances = np.broadcast_to(settings.variance or _DEFAULT_VARIANCE, corners.shape)
     table = np.stack([corners, variances])
-    return b.constant(table.reshape(1, 2, -1), FLOAT32)
+    return b.apply(ops.Identity(), b.constant(table.reshape(1, 2, -1), FLOAT32))  # a node keeps the layer in reports
 
 
 def _centres(settings: Message, rows: int, columns: int, height: int, width: int) -> Array:

@@ -19,6 +19,7 @@ from nncc.ir.ops import Binary, Compare, Reduction, Unary
 from nncc.ir.scan import Body, loop
 from nncc.ir.types import FLOAT32, INT64
 
+POST_PROCESS = "CUSTOM TFLite_Detection_PostProcess"
 _DAMAGE = (struct.error, LookupError, TypeError, ValueError, OverflowError, AttributeError, AssertionError)
 
 
@@ -46,7 +47,7 @@ class _Found(NamedTuple):
     scores: Value
 
 
-@imports("CUSTOM TFLite_Detection_PostProcess")
+@imports(POST_PROCESS)
 def post_process(b: Builder, offsets: Value, scores: Value, anchors: Value, *, operator: Operator) -> list[Value]:
     """Gives the boxes, their classes, their scores and their count."""
     settings = _settings(operator.custom_options)

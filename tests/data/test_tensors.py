@@ -6,6 +6,8 @@ from PIL import ExifTags, Image
 
 from nncc import InputError
 from nncc.data import pictures
+from nncc.data.preparation import Preparation, prepare
+from nncc.data.showing import Viewer
 from nncc.ir.graph import Value
 from nncc.ir.types import FLOAT32, TensorType
 
@@ -16,7 +18,7 @@ def tensor(image, shape=(1, 3, 4, 6), normalize="none", format="TIFF", **options
     file = io.BytesIO()
     image.save(file, format, **options)
     decoded = pictures.decode(file.getvalue())
-    return pictures.to_tensor(decoded, Value("x", TensorType(FLOAT32, shape)), normalize)
+    return prepare(decoded, Value("x", TensorType(FLOAT32, shape)), Preparation(normalize), None).tensor
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "LA", "RGB", "RGBA", "CMYK", "I;16"])
@@ -48,10 +50,10 @@ def test_normalizations_and_their_inverses(normalize, expected):
     image = Image.new("RGB", (9, 9), colour)
     array = tensor(image, (1, 2, 2, 3), normalize)
     np.testing.assert_allclose(array[0, 0, 0], expected, atol=1e-3)
-    restored = pictures.from_tensor("y", array, normalize, None, 3)
+    restored = Viewer({}, {}).picture({"y": array}, None, Preparation(normalize))
     assert restored.getpixel((0, 0)) == colour
 
 
 def test_an_empty_output_is_no_picture():
     with pytest.raises(InputError, match='output "y" is empty'):
-        pictures.from_tensor("y", np.zeros((0, 4), np.float32), "unit", None, 0)
+        Viewer({}, {}).picture({"y": np.zeros((0, 4), np.float32)}, None, Preparation())
