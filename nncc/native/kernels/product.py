@@ -17,8 +17,7 @@ from nncc.native.kernels.space import Space
 MOST_BLOCK_ROWS = 256
 """The tables of a block's rows lie on the stack, so their length is built into the code."""
 CACHE_LINE = 64
-_PREFETCHING_TILES = 4
-"""The tiles that it takes to fetch all of the next panel. Fewer would each need more prefetches in the inner loop."""
+PREFETCHING_TILES = 4
 
 
 class ProductArguments(NamedTuple, Generic[Word, Words, Place, Places]):
@@ -78,6 +77,8 @@ class Product(Kernel):
     """If a run is no whole number of words: the elements in its last, which moves back to end where the run ends."""
     has_whole_panels: bool = False
     """Whether no vector moves back, so that those of a row lie side by side."""
+    prefetching_tiles: int = PREFETCHING_TILES
+    """So many fetch all of the next panel. Fewer each need more prefetches in the inner loop."""
 
     @property
     def is_packed(self) -> bool:
@@ -86,7 +87,7 @@ class Product(Kernel):
     def prefetches(self, panel_width: int) -> int:
         """In each round of the inner loop."""
         bytes_read = self.dot.word_bytes * panel_width * self.unroll
-        return ceil_div(bytes_read, _PREFETCHING_TILES * CACHE_LINE)
+        return ceil_div(bytes_read, self.prefetching_tiles * CACHE_LINE)
 
     def emit(self, f: Function, item: CodeValue) -> None:
         a: Arguments = read_arguments(f, Arguments)

@@ -4,7 +4,18 @@ from nncc.ir import ops
 from nncc.ir.expansions import expansion, is_composite
 from nncc.ir.graph import Node, Value
 from nncc.ir.types import DTYPE_NAMES, FLOAT32, DType, TensorType, is_half
-from nncc.native.tracing import bfloat16, indexing, movement, picking, quantized, resizing, transformer, windows
+from nncc.native.tracing import (
+    bfloat16,
+    few_outputs,
+    indexing,
+    movement,
+    picking,
+    quantized,
+    resizing,
+    strides,
+    transformer,
+    windows,
+)
 from nncc.native.tracing.draft import Draft
 from nncc.native.tracing.primitives import Halves
 from nncc.passes.quantized.tables import table_index
@@ -59,7 +70,13 @@ def decompose(b: Draft, node: Node) -> Value | None:
         case ops.NonMaxSuppression():
             return picking.distinct_boxes(b, op, node)
         case ops.Conv():
-            return windows.convolution(b, op, node)
+            return (
+                few_outputs.convolution(b, op, node)
+                or strides.by_phases(b, op, node)
+                or windows.convolution(b, op, node)
+            )
+        case ops.ConvTranspose() if result := few_outputs.transposed_convolution(b, op, node):
+            return result
         case ops.ConvTranspose():
             return windows.transposed_convolution(b, op, node.inputs, node.output.tensor)
         case ops.Pool():

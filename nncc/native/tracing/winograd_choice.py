@@ -33,6 +33,8 @@ _FINISH_DEPTH = 6
 """Starting and storing a tile of the products takes as long as this many more input channels."""
 _WHOLE_HANDICAP = 1.2
 """Transformed bytes are up to eight times as large, and push other layers' weights out of the last cache."""
+_PHASES_HANDICAP = 1.1
+"""Each phase reads the sums of those before it."""
 _UNHIDDEN_SHARE = 1 / 4
 """Arithmetic and the arrival of weights overlap, but for this much of the shorter."""
 
@@ -52,6 +54,19 @@ def choose_for_floats(
     # A transform would turn one infinite weight into NaN everywhere.
     with np.errstate(all="ignore"):
         return best if best[0] and np.isfinite(weights.sum()) and not has_one_sign(weights) else ways[0]
+
+
+def pays_by_phases(target: Target, op: Conv, weights: Array, phases: Sequence[Array], shape: Sequence[int]) -> bool:
+    """Whether convolutions of stride 1 with these parts of the weights beat the direct one."""
+
+    def least_cycles(taps: Array) -> float:
+        window = Window(taps.shape[2:])
+        ways = [None, *(_candidates(window) if window.taps > 1 else ())]
+        return min(_cycles(target, FLOATS, schemes, window, taps, shape) for schemes in ways)
+
+    if target.precision != "f32" or target.is_thumb or min(weights.shape[:2]) < target.lanes:
+        return False
+    return _PHASES_HANDICAP * sum(map(least_cycles, phases)) < _cycles(target, FLOATS, None, op.window, weights, shape)
 
 
 def choose_for_integers(target: Target, op: Conv, weights: Array, shape: Sequence[int], dot: Dot) -> Schemes | None:

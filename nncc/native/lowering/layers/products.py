@@ -7,7 +7,7 @@ from nncc.ir.types import Array
 from nncc.native.codegen.lanes import VARIES
 from nncc.native.kernels.dots import FLOATS, Dot, dot_for
 from nncc.native.kernels.narrow import Coding, NarrowProduct
-from nncc.native.kernels.product import CACHE_LINE, MOST_BLOCK_ROWS, Product, ProductArguments
+from nncc.native.kernels.product import CACHE_LINE, MOST_BLOCK_ROWS, PREFETCHING_TILES, Product, ProductArguments
 from nncc.native.kernels.space import space_words
 from nncc.native.lowering.expression import Expression
 from nncc.native.lowering.layers import maps
@@ -18,7 +18,7 @@ from nncc.native.lowering.schedule import Blocks, Schedule, even_blocks
 from nncc.native.numbers import Number, ceil_div, equal, least, less, most, product, typical, where
 from nncc.native.plan import Call
 from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
-from nncc.native.views import Axis, View, lone_axis, merged_axes
+from nncc.native.views import FLOAT_BYTES, Axis, View, lone_axis, merged_axes
 
 _FINISH_DEPTH = 8
 """Roughly, starting and storing a tile takes as long as this many more steps along the depth."""
@@ -33,6 +33,8 @@ _FEW_ROWS = 2
 """A tile of so few waits for its weights."""
 _ONE_ROW_VECTORS = 8
 """The sums that keep a core busy. A tile of one row has them side by side."""
+_STREAM_VECTORS = 2
+"""Measured: memory gives one row its large weights faster as several narrow panels at once than as one wide one."""
 
 # Small weights stay in cache while a few rows pass all of them. These numbers are measured.
 _SMALL_WEIGHTS_SHARE = 1 / 4  # of the second-level cache
@@ -84,6 +86,8 @@ def prepare_right(schedule: Schedule, left: Left, right: View, batch_rank: int, 
     is_packed = right.is_constant and 0 not in right.shape
     dot = dot_for(schedule.target, left.starts.dtype, right.buffer.data if is_packed else None)
     tile = best_tile(schedule.target, rows, right.shape[-1], dot)
+    if is_packed and rows == 1 and dot is FLOATS and typical(right.size) * FLOAT_BYTES > schedule.target.cache_bytes:
+        tile = RegisterTile(1, _STREAM_VECTORS)
     if not is_packed:
         matrices = _with_contiguous_rows(schedule, right, batch_rank)
         return Right(matrices.leading(batch_rank), tile, matrices.strides[-2], is_packed=False, dot=dot)
@@ -116,7 +120,9 @@ def multiply(schedule: Schedule, name: str, left: Left, right: Right, result: Ex
     """If the product `may_be_flat`, a call at which it has one row takes a kernel for that."""
     rows = product(result.shape[right.matrices.rank : -1])
     flops = 2 * result.destination.size * left.depth * len(left.taps)
-    for is_flat in schedule.cases(equal(rows, 1) if may_be_flat and not isinstance(rows, int) else 0):
+    for is_flat in schedule.cases(
+        equal(rows, 1) if may_be_flat and (right.tile.rows == 1 or not isinstance(rows, int)) else 0
+    ):
         own = right.for_one_row(result.shape[-1], schedule.target.lanes) if is_flat else right
         call, cycles = product_call(schedule, left, own, result)
         schedule.add(f"{name} {own.tile.rows}x{own.tile.vectors}", call, cycles, flops)
@@ -155,8 +161,11 @@ def product_call(
         ragged = min(left.depth, dot.count) if left.depth % dot.count else 0
         are_whole = columns % width == 0
         live_lanes = min(columns, target.lanes)
+    has_few_tiles = isinstance(rows, int) and 1 < ceil_div(rows, tile.rows) < PREFETCHING_TILES
+    is_streamed = right.is_packed and typical(right.matrices.buffer.nbytes) > target.cache_bytes
+    fetching = PREFETCHING_TILES // 2 if has_few_tiles and is_streamed else PREFETCHING_TILES
     formula, addresses, details = result.bind_last_axis()
-    settings = formula, tile.rows, tile.vectors, unroll, live_lanes, right.panels, dot, ragged, are_whole
+    settings = formula, tile.rows, tile.vectors, unroll, live_lanes, right.panels, dot, ragged, are_whole, fetching
     kernel = NarrowProduct(*settings, coding=right.coding) if right.coding else Product(*settings)
     arguments = ProductArguments(
         addresses=addresses,
