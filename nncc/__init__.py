@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nncc.jobs.questions import diff, inspect
     from nncc.runtime import Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Graph",
     "InputError",
