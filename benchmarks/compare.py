@@ -1,11 +1,13 @@
-"""Times nncc beside ONNX Runtime and OpenVINO, and prints a Markdown table.
+"""Times nncc beside ONNX Runtime, OpenVINO and ncnn, and prints a Markdown table.
 
-pip install onnxruntime && pip install --no-deps openvino
+pip install onnxruntime && pip install --no-deps openvino ncnn pnnx
 python benchmarks/compare.py [NAME ...] [--threads 1 2] [--precision bf16] [--chart docs/performance.svg]
 """
 
 import argparse
+import importlib.util
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -40,12 +42,29 @@ def engines(path, threads, precision="f32"):
     ]
 
 
-def race(path, threads, tolerance, precision="f32"):
+def in_ncnn(path, threads):
+    """It takes one sample at a time. The converter is run as a program, since importing it needs PyTorch."""
+    import ncnn
+
+    converter = Path(importlib.util.find_spec("pnnx").origin).with_name("pnnx")
+    subprocess.run([converter, path.name, "fp16=0"], cwd=path.parent, check=True, capture_output=True)
+    net = ncnn.Net()
+    net.opt.num_threads = threads
+    for option in ("vulkan_compute", "bf16_storage", "fp16_packed", "fp16_storage", "fp16_arithmetic"):
+        setattr(net.opt, f"use_{option}", False)
+    assert not net.load_param(str(path.with_suffix(".ncnn.param"))) | net.load_model(str(path.with_suffix(".ncnn.bin")))
+
+    def run(sample):
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(sample))
+            return np.array(extractor.extract("out0")[1])
+
+    return lambda x: list(map(run, x))
+
+
+def race(path, runners, tolerance):
     """Each engine's lower-quartile seconds. They take turns, once the last one's workers have stopped spinning."""
-    x, runners = (
-        np.random.default_rng(0).standard_normal(nncc.load(path).inputs[0].shape, np.float32),
-        engines(path, threads, precision),
-    )
+    x = np.random.default_rng(0).standard_normal(nncc.load(path).inputs[0].shape, np.float32)
     expected, times = runners[0](x), [[] for _ in runners]
     assert np.abs(runners[-1](x) - expected).max() <= tolerance * np.abs(expected).max()
     for _ in range(ROUNDS):
@@ -66,7 +85,7 @@ def chart(ratios, threads):
         f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="Arial" font-size="12">'
     ]
     parts += ['<rect width="100%" height="100%" fill="#fff"/>']
-    parts += [f'<text x="{left}" y="18">Speed of nncc as a multiple of the faster peer\'s (dashed: equal)</text>']
+    parts += [f'<text x="{left}" y="18">Speed of nncc as a multiple of the fastest peer\'s (dashed: equal)</text>']
     for number, (name, values) in enumerate(ratios.items()):
         top = 34 + row * number
         parts.append(f'<text x="{left - 8}" y="{top + row / 2}" text-anchor="end">{name}</text>')
@@ -90,15 +109,16 @@ def main():
     arguments, ratios = parser.parse_args(), {}
     peak = max(peak_flops(1) for _ in range(10))
     print(f"Peak of one core: {peak / 1e9:.0f} GFLOP/s\n")
-    print("| Model | Threads | ONNX Runtime | OpenVINO | nncc | Ratio | Of peak |\n|---|--:|--:|--:|--:|--:|--:|")
+    print("| Model | Threads | ONNX Runtime | OpenVINO | ncnn | nncc | Ratio | Of peak |\n|---|" + "--:|" * 7)
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.onnx")
             path.write_bytes(NETWORKS[name]().SerializeToString())
             for threads in arguments.threads:
-                times = race(path, threads, TOLERANCES[arguments.precision], arguments.precision)
-                ratios.setdefault(name, []).append(min(times[:2]) / times[2])
-                share = nncc.inspect(path)["totals"]["flops"] / times[2] / (peak * threads)
+                *peers, ours = engines(path, threads, arguments.precision)
+                times = race(path, [*peers, in_ncnn(path, threads), ours], TOLERANCES[arguments.precision])
+                ratios.setdefault(name, []).append(min(times[:-1]) / times[-1])
+                share = nncc.inspect(path)["totals"]["flops"] / times[-1] / (peak * threads)
                 cells = " | ".join(f"{seconds * 1e3:.1f} ms" for seconds in times)
                 print(f"| {name} | {threads} | {cells} | {ratios[name][-1]:.2f} | {share:.0%} |", flush=True)
     print("\nGeometric means:", *(f"{mean:.2f}" for mean in np.exp(np.log(list(ratios.values())).mean(0))))

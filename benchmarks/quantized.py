@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from compare import race
+from compare import engines, race
 from networks import NETWORKS
 
 import nncc
@@ -39,7 +39,7 @@ def main(folder):
         source.write_bytes(NETWORKS[name]().SerializeToString())
         quantize(source, target)
         for threads in (1, 2):
-            *peers, ours = times = race(target, threads, TOLERANCE)
+            *peers, ours = times = race(target, engines(target, threads), TOLERANCE)
             cells = " | ".join(f"{seconds * 1e3:.2f} ms" for seconds in times)
             print(f"| {name} | {threads} | {cells} | {min(peers) / ours:.2f} |", flush=True)
 

@@ -1,5 +1,6 @@
 """Attention, norms, caches and narrow weights against the interpreter."""
 
+import re
 import tracemalloc
 from dataclasses import replace
 
@@ -268,8 +269,10 @@ LAYER = """
 @pytest.mark.parametrize("name", target.TARGETS)
 def test_no_target_needs_a_library(tmp_path, name):
     code, _ = nncc.build(graph_of(LAYER), tmp_path, target=name)
-    objdump = program(f"{target.TARGETS[name].triple.partition('-')[0]}-linux-gnu-objdump")
-    assert b"*UND*" not in execute(objdump, "-t", code)
+    if name == "wasm32":
+        execute(program("wasm-ld"), "--no-entry", "--export-all", code, "-o", tmp_path / "net.wasm")
+    else:
+        assert not re.search(rb"UND \w", execute(program("readelf"), "--symbols", code))
 
 
 RESIDUAL = """

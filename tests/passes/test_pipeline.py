@@ -47,6 +47,7 @@ REMOVED = {
     "lookups": None,
     "fold-weights": "mul",
     "fold-pads": "pad",
+    "fewer-pixels": None,
 }
 
 
@@ -68,7 +69,7 @@ def test_a_pass_may_be_spelt_in_other_ways(spelling):
 
 
 def test_an_unknown_pass_is_refused_with_the_known_ones():
-    with pytest.raises(nncc.InputError, match=r'fold-pads; did you mean "fold-weights"'):
+    with pytest.raises(nncc.InputError, match=r'fewer-pixels; did you mean "fold-weights"'):
         optimize(graph_of(EVERYTHING), "fold-wieghts")
 
 
