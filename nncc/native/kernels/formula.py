@@ -164,6 +164,8 @@ OPERATIONS: dict[str, Callable[..., CodeValue]] = {
     "to_f16": halves.to_f16,
     "to_bf16": halves.to_bf16,
     "to_bf16_roughly": halves.to_bf16_roughly,
+    "as_f32": lambda x: x.convert("bitcast", "float"),
+    "as_i32": lambda x: x.convert("bitcast", "i32"),
     "exact": lambda x: x.convert("fptosi", "i32"),
     "held": quantized.held,
     "nearest": quantized.nearest,

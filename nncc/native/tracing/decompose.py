@@ -3,10 +3,11 @@
 from nncc.ir import ops
 from nncc.ir.expansions import expansion, is_composite
 from nncc.ir.graph import Node, Value
-from nncc.ir.types import DTYPE_NAMES, FLOAT32, DType, TensorType, is_half
+from nncc.ir.types import DTYPE_NAMES, FLOAT32, INT32, DType, TensorType, is_half
 from nncc.native.tracing import (
     bfloat16,
     few_outputs,
+    fourier,
     indexing,
     movement,
     picking,
@@ -17,7 +18,7 @@ from nncc.native.tracing import (
     windows,
 )
 from nncc.native.tracing.draft import Draft
-from nncc.native.tracing.primitives import Halves
+from nncc.native.tracing.primitives import Bits, Halves
 from nncc.passes.quantized.tables import table_index
 
 
@@ -65,6 +66,10 @@ def decompose(b: Draft, node: Node) -> Value | None:
             return indexing.counted(b, node)
         case ops.ArgMax():
             return indexing.best_index(b, op, x)
+        case ops.BitCast(to):
+            return _reinterpreted(b, x, to)
+        case ops.Fourier():
+            return fourier.transformed(b, op, node)
         case ops.NonZero():
             return picking.non_zero(b, x)
         case ops.NonMaxSuppression():
@@ -84,6 +89,11 @@ def decompose(b: Draft, node: Node) -> Value | None:
         case ops.Resize():
             return resizing.resized(b, op, node)
     return expansion(b, op, node.inputs)[0] if is_composite(op) else None
+
+
+def _reinterpreted(b: Draft, x: Value, to: DType) -> Value:
+    whole = b.emit(Bits.AS_I32, [x], TensorType(INT32, x.shape)) if x.dtype == FLOAT32 else x
+    return b.emit(Bits.AS_F32, [whole], TensorType(to, x.shape)) if to == FLOAT32 else b.cast(whole, to)
 
 
 def _through_float32(b: Draft, x: Value, to: DType) -> Value:

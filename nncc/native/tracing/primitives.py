@@ -99,7 +99,14 @@ class Halves(Primitive, enum.Enum):
     TO_BF16_ROUGHLY = "to_bf16_roughly"
 
 
-TERMS = (Unary, Binary, Compare, Select, Cast, Rounded, Tabled, Halves)
+class Bits(Primitive, enum.Enum):
+    """The same 32 bits as the other type, as `OPERATIONS` has them."""
+
+    AS_F32 = "as_f32"
+    AS_I32 = "as_i32"
+
+
+TERMS = (Unary, Binary, Compare, Select, Cast, Rounded, Tabled, Halves, Bits)
 """What a kernel's formula can hold."""
 
 

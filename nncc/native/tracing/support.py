@@ -95,6 +95,10 @@ def has_kernel(node: Node) -> bool:
             return update is ops.Update.REPLACE or (_has_arithmetic(dtype) and kind_of(dtype) != "b")
         case ops.ArgMax() | ops.Range() | ops.TopK():
             return _has_arithmetic(dtype)
+        case ops.BitCast():
+            return dtype.itemsize == FLOAT32.itemsize
+        case ops.Fourier():
+            return dtype == FLOAT32 and _are_constant(node, 1)
         case ops.NonZero():
             return _has_arithmetic(dtype) and node.inputs[0].shape != ()
         case ops.NonMaxSuppression():
