@@ -1,7 +1,7 @@
 """Times nncc beside ONNX Runtime, OpenVINO and ncnn, and prints a Markdown table.
 
 pip install onnxruntime && pip install --no-deps openvino ncnn pnnx
-python benchmarks/compare.py [NAME ...] [--threads 1 2] [--precision bf16] [--chart docs/performance.svg]
+python benchmarks/compare.py [NAME ...] [--threads 1 2] [--precision bf16] [--chart docs/charts/float32.svg]
 """
 
 import argparse
@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from charts import save_chart
 from networks import NETWORKS
 
 import nncc
@@ -43,7 +44,7 @@ def engines(path, threads, precision="f32"):
 
 
 def in_ncnn(path, threads):
-    """It takes one sample at a time. The converter is run as a program, since importing it needs PyTorch."""
+    """Its runner, unless it cannot load the network. Importing the converter would need PyTorch."""
     import ncnn
 
     converter = Path(importlib.util.find_spec("pnnx").origin).with_name("pnnx")
@@ -52,14 +53,15 @@ def in_ncnn(path, threads):
     net.opt.num_threads = threads
     for option in ("vulkan_compute", "bf16_storage", "fp16_packed", "fp16_storage", "fp16_arithmetic"):
         setattr(net.opt, f"use_{option}", False)
-    assert not net.load_param(str(path.with_suffix(".ncnn.param"))) | net.load_model(str(path.with_suffix(".ncnn.bin")))
+    if net.load_param(str(path.with_suffix(".ncnn.param"))) or net.load_model(str(path.with_suffix(".ncnn.bin"))):
+        return []
 
     def run(sample):
         with net.create_extractor() as extractor:
             extractor.input("in0", ncnn.Mat(sample))
             return np.array(extractor.extract("out0")[1])
 
-    return lambda x: list(map(run, x))
+    return [lambda x: list(map(run, x))]
 
 
 def race(path, runners, tolerance):
@@ -78,28 +80,6 @@ def race(path, runners, tolerance):
     return [np.quantile(own, 0.25) for own in times]
 
 
-def chart(ratios, threads):
-    left, unit, row = 150, 160, 18 * len(threads) + 10
-    height, colours = 50 + row * len(ratios), ("#2563a8", "#8fb8e0")
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="Arial" font-size="12">'
-    ]
-    parts += ['<rect width="100%" height="100%" fill="#fff"/>']
-    parts += [f'<text x="{left}" y="18">Speed of nncc as a multiple of the fastest peer\'s (dashed: equal)</text>']
-    for number, (name, values) in enumerate(ratios.items()):
-        top = 34 + row * number
-        parts.append(f'<text x="{left - 8}" y="{top + row / 2}" text-anchor="end">{name}</text>')
-        for index, (count, ratio) in enumerate(zip(threads, values, strict=True)):
-            y, label = top + 18 * index, f"{ratio:.2f}, {count} thread{'s' * (count > 1)}"
-            parts.append(
-                f'<rect x="{left}" y="{y}" width="{unit * ratio:.0f}" height="16" fill="{colours[index % 2]}"/>'
-            )
-            parts.append(f'<text x="{left + unit * max(ratio, 1) + 6:.0f}" y="{y + 12}">{label}</text>')
-    return "\n".join(
-        [*parts, f'<path d="M{left + unit} 28V{height - 14}" stroke="#000" stroke-dasharray="4"/></svg>\n']
-    )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=list(NETWORKS))
@@ -116,14 +96,15 @@ def main():
             path.write_bytes(NETWORKS[name]().SerializeToString())
             for threads in arguments.threads:
                 *peers, ours = engines(path, threads, arguments.precision)
-                times = race(path, [*peers, in_ncnn(path, threads), ours], TOLERANCES[arguments.precision])
+                times = race(path, [*peers, *in_ncnn(path, threads), ours], TOLERANCES[arguments.precision])
                 ratios.setdefault(name, []).append(min(times[:-1]) / times[-1])
                 share = nncc.inspect(path)["totals"]["flops"] / times[-1] / (peak * threads)
-                cells = " | ".join(f"{seconds * 1e3:.1f} ms" for seconds in times)
+                *others, own = (f"{seconds * 1e3:.1f} ms" for seconds in times)
+                cells = " | ".join([*[*others, "refuses"][:3], own])
                 print(f"| {name} | {threads} | {cells} | {ratios[name][-1]:.2f} | {share:.0%} |", flush=True)
     print("\nGeometric means:", *(f"{mean:.2f}" for mean in np.exp(np.log(list(ratios.values())).mean(0))))
     if arguments.chart:
-        arguments.chart.write_text(chart(ratios, arguments.threads))
+        save_chart(arguments.chart, ratios, [f"{count} thread{'s' * (count > 1)}" for count in arguments.threads])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Measures what is not latency: starting, memory, growth with a model's size, and ESPCN beside FFmpeg.
 
-python benchmarks/costs.py start | growth | ffmpeg
+python benchmarks/costs.py start [CHART.svg] | growth | ffmpeg
 """
 
 import os
@@ -12,6 +12,8 @@ import warnings
 from pathlib import Path
 
 import networks
+import numpy as np
+from charts import save_chart
 
 import nncc
 
@@ -30,16 +32,21 @@ def measure(label, script, path, cache):
     command = [sys.executable, "-c", f"{PRELUDE}{script}; mark()\n{TIMES}{PEAK}", path]
     times, _, peak = subprocess.check_output(command, env=environment, text=True).rpartition(" | ")
     print(f"| {label} | {times} | {int(peak.split()[0]) // 1024} MiB |", flush=True)
+    return float(times.split()[0]), int(peak.split()[0])
 
 
 def start(path):
     path.write_bytes(networks.NETWORKS["ResNet-50"]().SerializeToString())
+    figures = {"cold": [], "cached": [], "peer": []}
     for attempt in range(3):
         for label in ("cold", "cached"):
             ours = f"mark(); import nncc; nncc.compile(path).run({PICTURE})"
-            measure(f"nncc, {label}", ours, path, path.parent / str(attempt))
+            figures[label].append(measure(f"nncc, {label}", ours, path, path.parent / str(attempt)))
         peer = f"mark(); import onnxruntime; onnxruntime.InferenceSession(path).run(None, {PICTURE})"
-        measure("ONNX Runtime", peer, path, "")
+        figures["peer"].append(measure("ONNX Runtime", peer, path, ""))
+    theirs = np.median(figures.pop("peer"), 0)
+    for chart in sys.argv[2:]:
+        save_chart(chart, {label: theirs / np.median(own, 0) for label, own in figures.items()}, ["time", "memory"])
 
 
 def growth(path):

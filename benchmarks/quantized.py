@@ -1,14 +1,16 @@
 """Times int8 networks, as ONNX Runtime's quantiser writes them, and prints a Markdown table.
 
-python benchmarks/quantized.py
+python benchmarks/quantized.py [CHART.svg]
 """
 
 import logging
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from charts import THREADS, save_chart
 from compare import engines, race
 from networks import NETWORKS
 
@@ -35,6 +37,7 @@ def main(folder):
     logging.disable(logging.WARNING)
     print("| Model | Threads | ONNX Runtime | OpenVINO | nncc | Ratio |\n|---|--:|--:|--:|--:|--:|")
     source, target = folder / "float.onnx", folder / "int8.onnx"
+    ratios = {name: [] for name in NAMES}
     for name in NAMES:
         source.write_bytes(NETWORKS[name]().SerializeToString())
         quantize(source, target)
@@ -42,6 +45,9 @@ def main(folder):
             *peers, ours = times = race(target, engines(target, threads), TOLERANCE)
             cells = " | ".join(f"{seconds * 1e3:.2f} ms" for seconds in times)
             print(f"| {name} | {threads} | {cells} | {min(peers) / ours:.2f} |", flush=True)
+            ratios[name].append(min(peers) / ours)
+    for chart in sys.argv[1:]:
+        save_chart(chart, ratios, THREADS)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 """Times calls at sizes that an engine has never seen, and shows that memory stays flat over thousands of them.
 
-python benchmarks/sizes.py
+python benchmarks/sizes.py [CHART.svg]
 """
 
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from charts import THREADS, save_chart
 from compare import ROUNDS, SETTLE_SECONDS, engines
 from networks import NETWORKS
 
@@ -48,12 +50,16 @@ def resident_mebibytes():
 
 def main(path):
     print("| Model | ONNX Runtime | OpenVINO | nncc | Ratio |\n|---|--:|--:|--:|--:|")
+    ratios = {}
     for name in ("ResNet-18", "MobileNetV2"):
         save_with_free_sizes(name, path)
         runners = engines(path, threads=2)
         *peers, ours = times = mean_seconds(runners)
         cells = " | ".join(f"{seconds * 1e3:.1f} ms" for seconds in times)
         print(f"| {name} | {cells} | {min(peers) / ours:.2f} |", flush=True)
+        ratios[name] = [min(peers) / ours]
+    for chart in sys.argv[1:]:
+        save_chart(chart, ratios, THREADS[1:])
     before = resident_mebibytes()
     for picture in pictures(MANY, range(32, 128)):
         runners[-1](picture)

@@ -1,15 +1,17 @@
 """Times a decoder of SmolLM2-135M's sizes, and holds its tokens against the bandwidth of memory.
 
-python benchmarks/text.py
+python benchmarks/text.py [CHART.svg]
 """
 
 import itertools
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from charts import save_chart
 from compare import ROUNDS, SETTLE_SECONDS
 from onnx import TensorProto, helper, numpy_helper
 
@@ -119,6 +121,7 @@ def main(path):
     print(f"Memory gives {most / 1e9:.0f} GB/s\n")
     print("| Weights | Prompt: ONNX Runtime | nncc | New tokens: ONNX Runtime | nncc | Weights read | Of bandwidth |")
     print("|---|--:|--:|--:|--:|--:|--:|")
+    ratios = {}
     for form in ("float32", "float16", "4 bits"):
         decoder = Decoder(form)
         path.write_bytes(decoder.model().SerializeToString())
@@ -127,6 +130,9 @@ def main(path):
         prompts, tokens = PROMPT / np.median(seconds[1:, :, 0], axis=0), 1 / np.median(seconds[1:, :, 1:], axis=(0, 2))
         cells, rate = " | ".join(f"{speed:.0f}" for speed in (*prompts, *tokens)), decoder.bytes_a_token * tokens[-1]
         print(f"| {form} | {cells} | {rate / 1e9:.0f} GB/s | {rate / most:.0%} |", flush=True)
+        ratios[form] = [ours / peer for peer, ours in (prompts, tokens)]
+    for chart in sys.argv[1:]:
+        save_chart(chart, ratios, ["prompt", "new tokens"])
 
 
 if __name__ == "__main__":
