@@ -198,8 +198,9 @@ def _run_once(
     if top:
         print("\n\n".join("\n".join(map(_line, classes)) for classes in samples))
     elif found and (is_drawn or (output is None and (found.key == "boxes" or viewer.kind or viewer.labels))):
-        sys.stdout.writelines(f"{_line(entry)}\n" for entry in found.entries())
-        if not found.entries():
+        entries = found.entries()
+        sys.stdout.writelines(f"{_line(entry)}\n" for entry in entries)
+        if not entries:
             complain(f"no box has a score of {viewer.least_score:g}; --min-score lowers that")
     elif output is None:
         print("\n".join(results.summary(name, result) for name, result in outputs.items()))

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -42,12 +43,12 @@ class RowMaker:
             raise InputError(f"a folder of pictures feeds one input, but the model has {len(self._inputs)}")
         check_input(*self._feeding)
 
-    @property
+    @cached_property
     def _inputs(self) -> list[Value]:
         read = [value for value in self.model.inputs if value.name not in self.model.header.unread_inputs]
         return read or list(self.model.inputs)
 
-    @property
+    @cached_property
     def _feeding(self) -> tuple[Value, Preparation, Scale | None]:
         (input,) = self._inputs
         return input, self.preparation.for_input(input, self.model.metadata), self.model.scales.get(input.name)

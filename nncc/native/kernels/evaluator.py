@@ -49,22 +49,31 @@ def _outcome(f: Function, operation: CodeValue, a: CodeValue, b: CodeValue, c: C
         if is_arithmetic:
             outcome.value = _checked(f, "sadd", _checked(f, "smul", a, b), c)
             continue
-        quick = {
-            layout.MIN: a.at_most(b),
-            layout.MAX: a.at_least(b),
-            layout.LESS: (a < b).convert("zext", WORD),
-            layout.EQUAL: a.equals(b).convert("zext", WORD),
-        }
-        for code, value in quick.items():
-            outcome.value = operation.equals(code).select(value, outcome.value)
+        quick = {layout.MIN: "min", layout.MAX: "max", layout.LESS: "less", layout.EQUAL: "equal"}
+        for code, name in quick.items():
+            outcome.value = operation.equals(code).select(derived(name, a, b), outcome.value)
         with f.when(operation.equals(layout.QUOTIENT)):
-            outcome.value = rounded_down(a, b.at_least(1))
+            outcome.value = derived("quotient", a, b)
         with f.when(operation.equals(layout.LOAD)):
             outcome.value = (f.pointer("bases")[a] + b).as_address(WORD)[0]
     return outcome.value
 
 
-def rounded_down(dividend: CodeValue, divisor: CodeValue) -> CodeValue:
+def derived(operation: str, a: CodeValue, b: CodeValue) -> CodeValue:
+    """One of `numbers.OPERATIONS`, in generated code."""
+    match operation:
+        case "quotient":
+            return _rounded_down(a, b.at_least(1))
+        case "min":
+            return a.at_most(b)
+        case "max":
+            return a.at_least(b)
+        case "less" | "equal":
+            return (a < b if operation == "less" else a.equals(b)).convert("zext", WORD)
+    return a + b
+
+
+def _rounded_down(dividend: CodeValue, divisor: CodeValue) -> CodeValue:
     # The complement of a negative number is not negative, and rounds the other way.
     sign = dividend >> 63
     return (dividend ^ sign) // divisor ^ sign

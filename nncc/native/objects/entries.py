@@ -8,7 +8,7 @@ from nncc.execution.image import Sizing
 from nncc.native.assemble import Encoding
 from nncc.native.codegen.function import Function, Variable
 from nncc.native.codegen.values import WORD, CodeValue, Pointer, literal
-from nncc.native.kernels.evaluator import checked, rounded_down
+from nncc.native.kernels.evaluator import checked, derived
 from nncc.native.numbers import Atom, Derived, Number, atoms_in, terms_of
 from nncc.native.objects.interface import Interface, Status
 from nncc.native.objects.room import Room
@@ -167,7 +167,7 @@ class _Formulas:
     def __getitem__(self, number: Number) -> CodeValue:
         for atom in atoms_in([number], self._known):
             assert isinstance(atom, Derived)
-            self._known[atom] = _derived(atom.operation, *(self[operand] for operand in atom.operands))
+            self._known[atom] = derived(atom.operation, *(self[operand] for operand in atom.operands))
         total = None
         for monomial, coefficient in terms_of(number).items():
             if not -(1 << 63) <= coefficient < 1 << 63:
@@ -184,16 +184,3 @@ class _Formulas:
         result, overflows = checked(self._f, operation, a, b)
         self.require(~overflows)
         return result
-
-
-def _derived(operation: str, a: CodeValue, b: CodeValue) -> CodeValue:
-    match operation:
-        case "quotient":
-            return rounded_down(a, b.at_least(1))
-        case "min":
-            return a.at_most(b)
-        case "max":
-            return a.at_least(b)
-        case "less" | "equal":
-            return (a < b if operation == "less" else a.equals(b)).convert("zext", WORD)
-    return a + b
