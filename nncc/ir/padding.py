@@ -94,6 +94,15 @@ class Window:
         return None
 
     @property
+    def is_unpadded(self) -> bool:
+        return self.fixed_pads == ((0, 0),) * self.rank
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output reads only the cell in its own place."""
+        return self.taps == max(self.strides) == 1 and self.is_unpadded
+
+    @property
     def filled_pads(self) -> Pads:
         """The pads, for back ends, which run after all sizes are known."""
         pads = self.fixed_pads

@@ -8,7 +8,7 @@ from nncc.errors import InputError, located, quoted, suggestion
 from nncc.interpreter import bounded_folding
 from nncc.ir.graph import Graph
 from nncc.ir.ops import Recurrent
-from nncc.passes import identities, lookups, pads, pixels, transformer, transposes, weights
+from nncc.passes import identities, lookups, pads, pixels, shuffles, transformer, transposes, weights
 from nncc.passes.constants import fold_constants
 from nncc.passes.dead_code import remove_dead_code
 from nncc.passes.driver import apply_rewrites
@@ -16,10 +16,11 @@ from nncc.passes.expansion import expand
 from nncc.passes.loops import simplify_loops
 from nncc.passes.quantized import compute_in_integers, spelt_out
 from nncc.passes.shape_inference import infer_shapes
+from nncc.passes.strides import hoist_strides
 from nncc.passes.subexpressions import merge_common_subexpressions
 from nncc.passes.subgraphs import inline_decided_branches
 
-_ONLY_FOR_RUNNING = ("transformer-layers", "fuse-quantized", "fewer-pixels")
+_ONLY_FOR_RUNNING = ("transformer-layers", "fuse-quantized", "fold-shuffles", "hoist-strides", "fewer-pixels")
 _LARGEST_RESCALED = 1 << 16
 """A copy of larger weights costs start-up time and memory, while beside their own work a scale is free."""
 
@@ -46,6 +47,8 @@ def pipeline(*, for_export: bool = False) -> dict[str, Callable[[Graph], Graph]]
         "lookups": partial(apply_rewrites, rewrites=lookups.REWRITES),
         "fold-weights": partial(apply_rewrites, rewrites=weights.REWRITES, largest_rewritten=largest),
         "fold-pads": partial(apply_rewrites, rewrites=pads.REWRITES),
+        "fold-shuffles": partial(apply_rewrites, rewrites=shuffles.REWRITES),
+        "hoist-strides": hoist_strides,
         "fewer-pixels": partial(apply_rewrites, rewrites=pixels.REWRITES),
     }
     return {name: run for name, run in passes.items() if not (for_export and name in _ONLY_FOR_RUNNING)}

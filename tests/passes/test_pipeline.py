@@ -47,6 +47,8 @@ REMOVED = {
     "lookups": None,
     "fold-weights": "mul",
     "fold-pads": "pad",
+    "fold-shuffles": None,
+    "hoist-strides": None,
     "fewer-pixels": None,
 }
 

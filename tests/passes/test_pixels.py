@@ -38,3 +38,46 @@ def test_an_average_moves_before_a_pointwise_convolution():
 )
 def test_it_declines(change):
     check_pass(REWRITES, layers(**change), None)
+
+
+LINEAR = "interpolation=linear coordinates=half_pixel"
+
+
+def enlarged(target="2.0,2.0", resize=f"axes=[2,3] {LINEAR}", weights="3,4,1,1", conv=POINT, results="%y"):
+    return f"""
+        %x = input : f32[1,4,3,5]
+        %w = constant : f32[{weights}]
+        %bias = constant : f32[{weights.partition(",")[0]}]
+        %r = resize %x, %[{target}] {resize}
+        %y = conv %r, %w, %bias {conv}
+        return {results}"""
+
+
+@pytest.mark.parametrize(
+    ("target", "axes", "spatial"),
+    [("2.0,2.0", "2,3", "2.0,2.0"), ("1.0,1.0,3.0,1.5", "0,1,2,3", "3.0,1.5"), ("1,4,7,9", "0,1,2,3", "7,9")],
+)
+@pytest.mark.parametrize("interpolation", ["nearest", "linear", "cubic"])
+def test_a_picture_is_enlarged_after_a_pointwise_convolution(target, axes, spatial, interpolation):
+    way = f"interpolation={interpolation} coordinates=half_pixel"
+    are_sizes = "." not in target
+    after = f"""
+        %y.1 = conv %x, %w, %bias {POINT}
+        %y = resize %y.1, {f"%[{spatial}]" if are_sizes else "%y.2"} axes=[2,3] {way}"""
+    check_pass(REWRITES, enlarged(target, f"axes=[{axes}] {way}"), after, pins=are_sizes)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"target": "0.5,0.5"},
+        {"resize": f"axes=[0,3] {LINEAR}"},
+        {"resize": "axes=[2,3] interpolation=nearest coordinates=tf_half_pixel_for_nn"},
+        {"weights": "5,4,1,1"},
+        {"weights": "3,4,3,3", "conv": "kernel=[3,3]"},
+        {"results": "%y, %r"},
+    ],
+    ids=str,
+)
+def test_enlarging_stays_first(change):
+    check_pass(REWRITES, enlarged(**change), None)

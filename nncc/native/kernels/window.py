@@ -52,6 +52,7 @@ class WindowArguments(NamedTuple, Generic[Word, Words, Place, Places]):
     inputs: Word
     pad: Word
     channels: Word
+    block_channels: Word
     tap_count: Word
     stack_stride: Word
 
@@ -69,10 +70,12 @@ class _OuterTaps(NamedTuple):
 
 
 class _Line(NamedTuple):
-    """The part of the input that one line of outputs reads."""
+    """The part of the input that one line of outputs reads, for one block of channels."""
 
     source: Pointer
     outer_taps: list[_OuterTaps]
+    first_channel: CodeValue
+    end_channel: CodeValue
 
 
 class _Stretch(NamedTuple):
@@ -113,9 +116,9 @@ class WindowKernel(Kernel):
         cell, word = ELEMENTS[self.dtype].name, ELEMENTS[self.dot.word].name
         a = a._replace(source=a.source.to(cell), padding=a.padding.to(cell), weights=a.weights.to(word))
         operands = Operands(f, self.formula, a.addresses, a.details)
-        for lanes, number in self._lines(f, a, item):
+        for lanes, first_channel, number in self._lines(f, a, item):
             offsets = Space(f, a.space, len(operands)).offsets(number)
-            line = self._line(f, a, number)
+            line = self._line(f, a, number, first_channel)
             for tile in f.range(0, a.outputs, self.pixels):
                 # Like a last vector, a last tile moves back.
                 x = tile.at_most((a.outputs - self.pixels).at_least(0))
@@ -124,16 +127,17 @@ class WindowKernel(Kernel):
                 first = operands.row(advanced(offsets, x, self._strides(a)[:-1]))
                 self._tile(lanes, a, line, left, count, first)
 
-    def _lines(self, f: Function, a: _Arguments, item: CodeValue) -> Iterator[tuple[Lanes, CodeValue]]:
+    def _lines(self, f: Function, a: _Arguments, item: CodeValue) -> Iterator[tuple[Lanes, CodeValue, CodeValue]]:
         for lanes in Lanes.cases(f, a.channels, self.live_lanes):
-            for number in f.block_range(item, a.block_lines, a.lines):
-                yield lanes, number
+            for first_channel in f.range(0, a.channels, a.block_channels):
+                for number in f.block_range(item, a.block_lines, a.lines):
+                    yield lanes, first_channel, number
 
     def _strides(self, a: _Arguments) -> list[Index]:
         known = enumerate(self.pixel_strides)
         return [a.pixel_strides[number] if stride is None else stride for number, stride in known]
 
-    def _line(self, f: Function, a: _Arguments, number: CodeValue) -> _Line:
+    def _line(self, f: Function, a: _Arguments, number: CodeValue, first_channel: CodeValue) -> _Line:
         source = a.source
         outer_taps: list[_OuterTaps] = []
         weight_stride = f.word(self.taps * f.lanes)
@@ -149,7 +153,8 @@ class WindowKernel(Kernel):
             cell_stride = axis.dilation * axis.input_stride
             outer_taps.insert(0, _OuterTaps(first, end, cell_stride, weight_stride))
             weight_stride *= axis.taps
-        return _Line(source + number * a.sample_stride, outer_taps)
+        end_channel = (first_channel + a.block_channels).at_most(a.channels)
+        return _Line(source + number * a.sample_stride, outer_taps, first_channel, end_channel)
 
     def _tile(self, lanes: Lanes, a: _Arguments, line: _Line, left: CodeValue, count: CodeValue, first: Row) -> None:
         """All the channels of `count` outputs, whose windows start at the cell `left`."""
@@ -161,7 +166,7 @@ class WindowKernel(Kernel):
         is_near = (left >= -margin) & (left + reach <= a.inputs + margin)
         for is_ordinary in f.cases(is_near & count.equals(self.pixels)):
             stretch = _Stretch(left, inside=range(margin, reach - margin) if is_ordinary else range(0))
-            for start in f.range(0, a.channels, f.lanes):
+            for start in f.range(line.first_channel, line.end_channel, f.lanes):
                 channel = vector_start(start, a.channels)
                 weights = a.weights + start * a.tap_count
                 source = line.source + channel

@@ -54,7 +54,7 @@ def transposed_convolution(b: Draft, op: ops.ConvTranspose, node: Node) -> Value
     if not _applies(op, node) or weights.data is None or not window.kernel == window.spans == window.strides:
         return None
     outputs = weights.data.shape[1]
-    if 2 * outputs > b.target.lanes or any(op.output_padding or ()) or window.fixed_pads != ((0, 0),) * window.rank:
+    if 2 * outputs > b.target.lanes or any(op.output_padding or ()) or not window.is_unpadded:
         return None
     samples, _, *sizes = shape_of(x)
     shares = _pointwise(b, x, weights.data.transpose(*range(2, weights.data.ndim), 1, 0))

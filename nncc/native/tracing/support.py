@@ -151,4 +151,4 @@ def has_layer(op: Op, node: Node) -> bool:
 def is_global(op: ops.Pool, node: Node) -> bool:
     window = op.window
     sizes = (node.inputs[0].shape or ())[2:]
-    return window.spans == window.kernel == sizes and window.pads == ((0, 0),) * window.rank
+    return window.spans == window.kernel == sizes and window.is_unpadded

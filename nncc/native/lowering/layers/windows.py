@@ -24,6 +24,8 @@ from nncc.native.plan import Call
 from nncc.native.tracing.primitives import Slide
 from nncc.native.views import Cells, View, merged_axes
 
+_BLOCK_BYTES = 512
+"""Measured. Of each cell, so that a window's rows are still in the first-level cache when the next line reads them."""
 _PADDING_CELLS = 64
 """More than the widest vector has."""
 _LABELS = {"weigh": "depthwise", "max": "max pool", "add": "average pool"}
@@ -97,6 +99,7 @@ def slide(
         inputs=x.shape[-1],
         pad=pads[-1],
         channels=channels,
+        block_channels=even_blocks(channels, _BLOCK_BYTES // x.dtype.itemsize, target.lanes).length,
         tap_count=window.taps,
         stack_stride=stack_stride,
     )
