@@ -92,17 +92,17 @@ def test_the_largest_products_do_not_saturate(dot, weight):
 
 
 @pytest.mark.parametrize("name", ["vpdpwssd", "pmaddwd"])
-@pytest.mark.parametrize(("channels", "size"), [(32, 23), (65, 14), (130, 6)])
-def test_winograd_is_exact(monkeypatch, width, name, channels, size):
+@pytest.mark.parametrize(("channels", "size", "groups"), [(32, 23, 1), (65, 14, 1), (130, 6, 1), (130, 14, 2)])
+def test_winograd_is_exact(monkeypatch, width, name, channels, size, groups):
     monkeypatch.setenv("NNCC_DOTS", name)
     text = f"""
         %x = input : u8[2,{channels},{size},{size}]
-        %w = constant : i8[{channels},{channels},3,3]
-        %y = integer_product %x, %(9:u8), %w, %(0:i8) op=(conv kernel=[3,3] padding=same)
+        %w = constant : i8[{channels},{channels // groups},3,3]
+        %y = integer_product %x, %(9:u8), %w, %(0:i8) op=(conv kernel=[3,3] padding=same groups={groups})
         return %y"""
     graph = graph_of(text)
     signs = next(value for value in graph.values() if value.name == "w").data[0] > 0
-    worst = np.tile(255 * signs, (2, 1, size, size))[:, :, :size, :size].astype(np.uint8)
+    worst = np.tile(255 * signs, (2, groups, size, size))[:, :, :size, :size].astype(np.uint8)
     check(text, sample_inputs(graph), {"x": worst})
     assert any("F(" in step.kernel for step in nncc.compile(graph).profile({"x": worst}))
 

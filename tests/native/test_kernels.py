@@ -85,6 +85,45 @@ def test_winograd(every_width, shape, kernel, more, scheme, threads):
     assert compiler.host().lanes != 8 or any(scheme in step.kernel for step in steps)
 
 
+def grouped(shape, groups, kernel, more=""):
+    channels = shape[1]
+    return graph_of(f"""
+        %x = input : f32{list(shape)}
+        %w = constant : f32{[channels, channels // groups, *kernel]}
+        %b = constant : f32[{channels}]
+        %c = conv %x, %w, %b kernel={list(kernel)} padding=same groups={groups} {more}
+        %y = relu %c
+        return %y""")
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups", "kernel", "more"),
+    [
+        ((2, 44, 9, 19), 11, (3, 3), ""),
+        ((1, 6, 5, 8), 3, (3, 2), "strides=[2,2]"),
+        ((1, 268, 7, 7), 67, (3, 3), "dilations=[2,2]"),
+        ((1, 20, 30), 5, (9,), ""),
+        ((1, 8, 3, 4, 5), 2, (2, 1, 3), ""),
+    ],
+)
+def test_narrow_groups_share_a_vector(every_width, shape, groups, kernel, more):
+    steps = assert_native_is_right(grouped(shape, groups, kernel, more))
+    assert "narrow groups" in {step.kernel for step in steps}
+
+
+def test_a_nan_stays_in_its_narrow_group(every_width):
+    graph = grouped((1, 32, 4, 4), 8, (3, 3))
+    feeds = sample_inputs(graph)
+    feeds["x"][0, 5] = np.nan
+    assert np.isnan(nncc.compile(graph).run(feeds)["y"]).any((0, 2, 3)).nonzero()[0].tolist() == [4, 5, 6, 7]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_winograd_serves_wide_groups(every_width, threads):
+    steps = assert_native_is_right(grouped((2, 120, 21, 18), 3, (3, 3)), threads=threads)
+    assert any("winograd" in step.kernel for step in steps)
+
+
 def test_concat_slice_and_tails_need_no_step_of_their_own():
     graph = graph_of("""
         %x = input : f32[1,16,1,1]

@@ -1,4 +1,4 @@
-"""Windows that keep the channels apart: depthwise convolutions and pools. Vectors lie along the channels."""
+"""Pools, and convolutions that are depthwise or have narrow groups. Vectors lie along the channels."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -110,6 +110,8 @@ class WindowKernel(Kernel):
     dot: Dot = FLOATS
     stack: int = 1
     """A tap of integer weights is a word, for so many cells that lie a `stack_stride` apart."""
+    group: int = 1
+    """So many neighbouring channels are mixed. A vector holds whole groups, and a tap has weights for each member."""
 
     def emit(self, f: Function, item: CodeValue) -> None:
         a: _Arguments = read_arguments(f, _Arguments)
@@ -140,7 +142,7 @@ class WindowKernel(Kernel):
     def _line(self, f: Function, a: _Arguments, number: CodeValue, first_channel: CodeValue) -> _Line:
         source = a.source
         outer_taps: list[_OuterTaps] = []
-        weight_stride = f.word(self.taps * f.lanes)
+        weight_stride = f.word(self.taps * self.group * f.lanes)
         fields = len(OuterAxis._fields)
         for index in reversed(range(self.outer_axes)):
             axis = OuterAxis(*a.axes.read(fields, start=index * fields))
@@ -188,10 +190,12 @@ class WindowKernel(Kernel):
         pixel_stride = self._strides(a)[-1]
         is_unrolled = self.taps <= MOST_UNROLLED_TAPS
         taps = range(self.taps if is_unrolled else 1)
-        for first_tap in [0] if is_unrolled else f.range(self.taps):
+        first_taps = [0] if is_unrolled else f.range(self.taps)
+        for first_tap, member in ((tap, member) for tap in first_taps for member in range(self.group)):
             factors = []
             if self.operation == "weigh":
-                factors = [(weights + (first_tap + tap) * f.lanes).load(f.vector_of(weights.element)) for tap in taps]
+                starts = [weights + ((first_tap + tap) * self.group + member) * f.lanes for tap in taps]
+                factors = [start.load(f.vector_of(weights.element)) for start in starts]
             # Each cell is loaded once, for all the windows of the tile that hold it.
             for distance, uses in self._uses(taps):
                 place = first_tap * self.dilation + distance
@@ -201,6 +205,8 @@ class WindowKernel(Kernel):
                     is_inside = (stretch.left + place).is_index_of(a.inputs)
                     addresses = [a.padding.unless(is_inside, address) for address in addresses]
                 cell = self._cell([lanes.load(address) for address in addresses])
+                if self.group > 1:
+                    cell = f.shuffle(cell, [lane - lane % self.group + member for lane in range(f.lanes)])
                 for pixel, tap in uses:
                     factor = factors[tap] if factors else None
                     totals[pixel].value = self._combined(totals[pixel].value, cell, factor)

@@ -62,7 +62,7 @@ class Padded(Primitive):
 
 @dataclass(frozen=True)
 class Slide(Primitive):
-    """A window over each channel: its sum, its maximum, or a depthwise convolution with constant weights."""
+    """A window over each channel: its sum, its maximum, or a convolution with constant weights and narrow groups."""
 
     operation: WindowOperation
     window: Window
@@ -165,6 +165,7 @@ class Appended(Primitive):
 class Winograd(Primitive):
     window: Window
     schemes: Schemes
+    groups: int
 
 
 @dataclass(frozen=True)

@@ -170,7 +170,7 @@ def _by_winograd(b: Draft, node: Node, op: ops.Conv, dot: Dot, weights: Array, b
     x, zero, *_ = node.inputs
     padded = with_borders(b, x, PadMode.CONSTANT, windows.pads_of(op.window, x), [zero])
     operands = [padded, b.constant(weights), *filter(None, [_less_zero_point(b, op, bias, zero, weights)])]
-    return b.emit(Winograd(windows.unpadded(op.window), schemes), operands, node.output.tensor)
+    return b.emit(Winograd(windows.unpadded(op.window), schemes, op.groups), operands, node.output.tensor)
 
 
 def _depthwise(

@@ -29,7 +29,7 @@ def convolution(b: Draft, op: ops.Conv, node: Node) -> Value:
     result = node.output.tensor
     pads_of(op.window, x)
     if weights.data is not None and x.dtype == FLOAT32:
-        if is_depthwise(op, weights.data):
+        if is_depthwise(op, weights.data) or _has_narrow_groups(op, weights.data, b.target.lanes):
             return b.emit(Slide("weigh", op.window), node.inputs, result)
         is_delicate = node.output.name in b.delicate
         schemes, dot = choose_for_floats(
@@ -37,7 +37,7 @@ def convolution(b: Draft, op: ops.Conv, node: Node) -> Value:
         )
         x = x if dot is FLOATS or not weights.data.size else bfloat16.rounded(b, x)
         if schemes:
-            return b.emit(Winograd(op.window, schemes), [x, *node.inputs[1:]], result)
+            return b.emit(Winograd(op.window, schemes, op.groups), [x, *node.inputs[1:]], result)
     return after_borders(b, op, [x, *node.inputs[1:]], result)
 
 
@@ -47,6 +47,12 @@ def typical_shape(value: Value) -> list[int]:
 
 def is_depthwise(op: ops.Conv, weights: Array) -> bool:
     return op.groups > 1 and weights.shape[:2] == (op.groups, 1)
+
+
+def _has_narrow_groups(op: ops.Conv, weights: Array, lanes: int) -> bool:
+    """A product for each would be one vector wide at most, and so wait for its loads."""
+    outputs, group = weights.shape[:2]
+    return op.groups > 1 and outputs == op.groups * group and group > 0 and lanes % group == 0
 
 
 def after_borders(

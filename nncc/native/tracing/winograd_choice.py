@@ -33,7 +33,7 @@ _FINISH_DEPTH = 6
 """Starting and storing a tile of the products takes as long as this many more input channels."""
 _WHOLE_HANDICAP = 1.2
 """Transformed bytes are up to eight times as large, and push other layers' weights out of the last cache."""
-_PHASES_HANDICAP = 1.1
+_PHASES_HANDICAP = 1.2
 """Each phase reads the sums of those before it."""
 _UNHIDDEN_SHARE = 1 / 4
 """Arithmetic and the arrival of weights overlap, but for this much of the shorter."""
@@ -50,7 +50,7 @@ def choose_for_floats(
         ways += [(schemes, FLOATS) for schemes in candidates]
         short = [schemes for schemes in candidates if max(scheme.cells for scheme in schemes) <= _MOST_CELLS_IN_BF16]
         ways += [(schemes, halves) for schemes in short if halves]
-    best = min(ways, key=lambda way: _cycles(target, way[1], way[0], op.window, weights, shape))
+    best = min(ways, key=lambda way: _cycles(target, way[1], way[0], op, weights, shape))
     # A transform would turn one infinite weight into NaN everywhere.
     with np.errstate(all="ignore"):
         return best if best[0] and np.isfinite(weights.sum()) and not has_one_sign(weights) else ways[0]
@@ -62,11 +62,11 @@ def pays_by_phases(target: Target, op: Conv, weights: Array, phases: Sequence[Ar
     def least_cycles(taps: Array) -> float:
         window = Window(taps.shape[2:])
         ways = [None, *(_candidates(window) if window.taps > 1 else ())]
-        return min(_cycles(target, FLOATS, schemes, window, taps, shape) for schemes in ways)
+        return min(_cycles(target, FLOATS, schemes, Conv(window), taps, shape) for schemes in ways)
 
     if target.precision != "f32" or target.is_thumb or min(weights.shape[:2]) < target.lanes:
         return False
-    return _PHASES_HANDICAP * sum(map(least_cycles, phases)) < _cycles(target, FLOATS, None, op.window, weights, shape)
+    return _PHASES_HANDICAP * sum(map(least_cycles, phases)) < _cycles(target, FLOATS, None, op, weights, shape)
 
 
 def choose_for_integers(target: Target, op: Conv, weights: Array, shape: Sequence[int], dot: Dot) -> Schemes | None:
@@ -74,8 +74,8 @@ def choose_for_integers(target: Target, op: Conv, weights: Array, shape: Sequenc
 
     def cycles(schemes: Schemes | None) -> float:
         if schemes:
-            return _WHOLE_HANDICAP * _cycles(target, wide_dot(target), schemes, op.window, weights, shape)
-        return _cycles(target, dot, schemes, op.window, weights, shape)
+            return _WHOLE_HANDICAP * _cycles(target, wide_dot(target), schemes, op, weights, shape)
+        return _cycles(target, dot, schemes, op, weights, shape)
 
     candidates = (
         _whole_candidates(target, op.window) if _applies(target, op, weights) and not target.keeps_narrow else []
@@ -87,8 +87,8 @@ def choose_for_integers(target: Target, op: Conv, weights: Array, shape: Sequenc
 def _applies(target: Target, op: Conv, weights: Array) -> bool:
     """The transforms work on whole vectors of channels."""
     window = op.window
-    is_plain = op.groups == 1 and window.rank <= 2 and max(window.strides) == 1 and window.taps > 1
-    return is_plain and min(weights.shape[:2]) >= target.lanes
+    is_plain = window.rank <= 2 and max(window.strides) == 1 and window.taps > 1
+    return is_plain and min(len(weights) // op.groups, weights.shape[1]) >= target.lanes
 
 
 def _whole_candidates(target: Target, window: Window) -> Iterable[Schemes]:
@@ -125,14 +125,13 @@ def _along_axis(taps: int, most_cells: int) -> list[Scheme]:
     return [Scheme(cells - taps + 1, taps) for cells in POINTS if taps < cells <= most_cells]
 
 
-def _cycles(
-    target: Target, dot: Dot, schemes: Schemes | None, window: Window, weights: Array, shape: Sequence[int]
-) -> float:
+def _cycles(target: Target, dot: Dot, schemes: Schemes | None, op: Conv, weights: Array, shape: Sequence[int]) -> float:
     """Without schemes, those of the direct convolution."""
     outputs, inputs = map(int, weights.shape[:2])
-    output_vectors = ceil_div(outputs, target.lanes)
+    window = op.window
+    output_vectors = op.groups * ceil_div(outputs // op.groups, target.lanes)
     words = ceil_div(inputs, dot.count)
-    input_vectors = ceil_div(words, target.lanes)
+    input_vectors = ceil_div(op.groups * words, target.lanes)
     if schemes is None:
         positions = window.taps
         rows = shape[0] * math.prod(shape[2:])

@@ -84,6 +84,7 @@ def lower(
     windows.slide(own, Slide("weigh", window), between, [needed.start - top, pads[1]], second_part, second.weights)
 
     calls = [step.calls[0]._replace(length=step.items, stride=0) for step in own.steps if isinstance(step, Run)]
-    products = first.result.destination.size * x.shape[1] + second.result.destination.size * window.taps
+    depth = window.taps * second.weights.shape[1]
+    products = first.result.destination.size * x.shape[1] + second.result.destination.size * depth
     cycles = products // schedule.target.lanes
     schedule.add_calls("conv and depthwise in bands", samples * count, calls, cycles, 2 * products, item)

@@ -1,4 +1,4 @@
-"""Depthwise convolutions and pools."""
+"""Pools, and convolutions that are depthwise or have narrow groups."""
 
 import functools
 from collections.abc import Sequence
@@ -45,14 +45,15 @@ _OVERHEAD_PIXELS = 1.5  # the weights and the cells that each tile loads again
 def slide(
     schedule: Schedule, op: Slide, x: View, pads: Sequence[Number], result: Expression, weights: View | None = None
 ) -> None:
-    """`x` is channels-last, and `pads` has those before each spatial axis. Weights are (channels, 1, kernel...)."""
+    """`x` is channels-last, and `pads` has those before each spatial axis. Weights are (channels, group, kernel...)."""
     target = schedule.target
     if op.window.rank > 1 and (op.window.kernel[-1], x.shape[-1], result.shape[-1], pads[-1]) == (1, 1, 1, 0):
         # Tiles lie along the last axis, which is of no use if it has one cell.
         op = replace(op, window=Window(op.window.kernel[:-1], op.window.strides[:-1], op.window.dilations[:-1]))
         shorter = result.mapped(lambda view: view.leading(view.rank - 1))
         return slide(schedule, op, x.leading(x.rank - 1), pads[:-1], shorter, weights)
-    flops = result.destination.size * op.window.taps * (1 if weights is None else 2)
+    group = 1 if weights is None else typical(weights.shape[1])
+    flops = result.destination.size * op.window.taps * (1 if weights is None else 2 * group)
     dot = FLOATS if weights is None else depthwise_dot(target, x.dtype, weights.buffer.data)
     stack_stride = x.strides[2 + op.stacked_axis] * op.window.dilations[op.stacked_axis]
     window, x = _in_stacks(op, x)
@@ -78,6 +79,7 @@ def slide(
         dtype=DTYPE_NAMES[x.dtype],
         dot=dot,
         stack=op.stack,
+        group=group,
     )
     padding = _padding(op.operation, kernel.dtype)
     # A pool reads no weights, so any address will do.
@@ -100,10 +102,11 @@ def slide(
         pad=pads[-1],
         channels=channels,
         block_channels=even_blocks(channels, _BLOCK_BYTES // x.dtype.itemsize, target.lanes).length,
-        tap_count=window.taps,
+        tap_count=window.taps * group,
         stack_stride=stack_stride,
     )
-    schedule.add(_LABELS[op.operation], Call(kernel, arguments, blocks.number * less(0, outputs)), cycles, flops)
+    label = "narrow groups" if group > 1 else _LABELS[op.operation]
+    schedule.add(label, Call(kernel, arguments, blocks.number * less(0, outputs)), cycles, flops)
     return None
 
 
@@ -137,8 +140,8 @@ def _packed(schedule: Schedule, weights: View, op: Slide, dot: Dot) -> View:
     """The taps of a stack come last, and so make one word."""
     axis = 2 + op.stacked_axis
     stacks = weights.divided(axis, op.window.kernel[op.stacked_axis] // op.stack)
-    others = [other for other in range(1, stacks.rank) if other != axis + 1]
-    taps = stacks.transposed((*others, axis + 1, 0))
+    others = [other for other in range(2, stacks.rank) if other != axis + 1]
+    taps = stacks.transposed((*others, 1, axis + 1, 0))
 
     def pack() -> Array:
         words = in_words(elements(taps), 0, dot, run=op.stack)

@@ -52,17 +52,18 @@ def convolve(
     schedule: Schedule, x: View, weights: View, op: Winograd, pads: Sequence[Number], result: Expression
 ) -> None:
     """`x` is channels-last, and `pads` has those before each spatial axis."""
-    outputs, inputs = map(typical, weights.shape[:2])
+    outputs, depth = map(typical, weights.shape[:2])
+    inputs = op.groups * depth
     positions = math.prod(scheme.cells for scheme in op.schemes)
     counts = tile_counts(op.schemes, op.window.dilations, result.shape[2:])
     tiles = result.shape[0] * product(counts)
     dot = wide_dot(schedule.target) if is_byte(x.dtype) else dot_for(schedule.target, x.dtype, None)
     stages = (inputs, DTYPES[dot.left]), (outputs, DTYPES[dot.total])
-    right = _prepare_weights(schedule, weights, op.schemes, tiles, dot)
+    right = _prepare_weights(schedule, weights.divided(0, op.groups), op.schemes, tiles, dot)
     cached = _cached_blocks(schedule, tiles, positions * sum(count * dtype.itemsize for count, dtype in stages), right)
     threads = schedule.threads
     are_even = equal(cached.number // threads * threads, cached.number)
-    flops = 2 * result.destination.size * inputs * op.window.taps
+    flops = 2 * result.destination.size * depth * op.window.taps
 
     for is_fused in schedule.cases(either(less(_LEAST_FUSED_BLOCKS * threads - 1, cached.number), are_even)):
         blocks = cached if is_fused else even_blocks(tiles, tiles // (_TRANSFORM_BLOCKS * threads))
@@ -71,8 +72,9 @@ def convolve(
         transforms = _Transforms(op, counts, blocking, _zeros(inputs), schedule.target.lanes)
         first = transforms.input_call(x, pads, before)
         last = transforms.output_call(after, result)
-        left = Left(before.leading(2), [0], inputs)
-        middle, cycles = product_call(schedule, left, right, Expression.of_result(after), is_shared=not is_fused)
+        left = Left(_by_group(before, op.groups).leading(3), [0], depth)
+        sums = Expression.of_result(_by_group(after, op.groups))
+        middle, cycles = product_call(schedule, left, right, sums, is_shared=not is_fused)
         if is_fused:
             calls = first, middle.whole(), last
             schedule.add_calls(_label(op.schemes), blocks.number, calls, cycles * blocks.number, flops)
@@ -80,6 +82,11 @@ def convolve(
             schedule.add("winograd input", first, before.size)
             schedule.add(_label(op.schemes), middle, cycles, flops)
             schedule.add("winograd output", last, after.size)
+
+
+def _by_group(transformed: View, groups: int) -> View:
+    """(positions, groups, tiles, channels)."""
+    return transformed.divided(2, groups).transposed((0, 2, 1, 3))
 
 
 @functools.lru_cache(64)
@@ -181,34 +188,34 @@ def _as_picture(view: View) -> View:
 
 
 def _prepare_weights(schedule: Schedule, weights: View, schemes: Schemes, tiles: Number, dot: Dot) -> Right:
-    """A packed matrix for each position, made once for all sizes."""
-    tile = best_tile(schedule.target, tiles, weights.shape[0], dot)
+    """A packed matrix for each position and group, made once for all sizes."""
+    tile = best_tile(schedule.target, tiles, weights.shape[1], dot)
     lanes = schedule.target.lanes
 
     def transform() -> Array:
         if dot is FLOATS:
             return _transformed(schedule, elements(weights), schemes, tile.vectors)
-        words = in_words(_by_position(elements(weights), schemes), 1, dot, run=typical(weights.shape[1]))
-        return packed_panels(words, 1, tile.vectors, lanes, schedule.threads)
+        words = in_words(_by_position(elements(weights), schemes), 2, dot, run=typical(weights.shape[2]))
+        return packed_panels(words, 2, tile.vectors, lanes, schedule.threads)
 
     return packed_right(
-        schedule.memo.packed(weights, (schemes, tile.vectors, lanes, dot.right), transform), 1, tile, dot
+        schedule.memo.packed(weights, (schemes, tile.vectors, lanes, dot.right), transform), 2, tile, dot
     )
 
 
 def _by_position(weights: Array, schemes: Schemes) -> Array:
-    """(positions, inputs, outputs), for packing into words. Small whole numbers are exact in float32."""
+    """(positions, groups, inputs, outputs), for packing into words. Small whole numbers are exact in float32."""
     down, across = schemes
     matrix = np.kron(down.filter_matrix(), across.filter_matrix())
-    by_tap = weights.reshape(*weights.shape[:2], -1).swapaxes(1, 2).astype(FLOAT32)
-    return np.asarray((matrix.round() if down.is_whole else matrix).astype(FLOAT32) @ by_tap).transpose(1, 2, 0)
+    by_tap = weights.reshape(*weights.shape[:3], -1).swapaxes(2, 3).astype(FLOAT32)
+    return np.asarray((matrix.round() if down.is_whole else matrix).astype(FLOAT32) @ by_tap).transpose(2, 0, 3, 1)
 
 
 def _transformed(schedule: Schedule, weights: Array, schemes: Schemes, vectors: int) -> Array:
-    """(positions, panels, inputs, panel width)."""
+    """(positions, groups, panels, inputs, panel width)."""
     down, across = schemes
-    by_tap = weights.reshape(*weights.shape[:2], -1).T
-    taps = packed_panels(by_tap, 1, vectors, schedule.target.lanes, schedule.threads)
+    by_tap = weights.reshape(*weights.shape[:3], -1).transpose(3, 0, 2, 1)
+    taps = packed_panels(by_tap, 2, vectors, schedule.target.lanes, schedule.threads)
     matrix = np.kron(down.filter_matrix(), across.filter_matrix()).astype(FLOAT32)
     result = aligned_empty((len(matrix), *taps.shape[1:]))
     piece_columns = math.gcd(taps[0].size, _MOST_PIECE_COLUMNS)
