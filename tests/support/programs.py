@@ -67,5 +67,6 @@ def in_onnxruntime(model, feeds):
     runtime = module("onnxruntime")
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.add_session_config_entry("session.x64quantprecision", "1")  # its byte products saturate without VNNI
     session = runtime.InferenceSession(model.SerializeToString() if hasattr(model, "graph") else model, options)
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
