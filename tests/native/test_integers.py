@@ -24,11 +24,6 @@ def dot(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(params=[128, 256, 512])
-def width(request, monkeypatch):
-    monkeypatch.setenv("NNCC_VECTOR_BITS", str(request.param))
-
-
 def check(text, *calls, **options):
     graph = graph_of(text)
     plans = check_calls(graph, calls or [sample_inputs(graph)], tolerance=0, **options)

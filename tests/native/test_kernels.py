@@ -33,13 +33,6 @@ def verified_plans(monkeypatch):
     monkeypatch.setattr(compiler, "lower", verified)
 
 
-@pytest.fixture(params=[(4, 32), (8, 16), (16, 32)], ids=["128-bit", "256-bit", "512-bit"])
-def every_width(request, monkeypatch):
-    """LLVM splits vectors that are wider than the processor's, so each width's generators run anywhere."""
-    lanes, registers = request.param
-    monkeypatch.setattr(compiler, "host", lambda: replace(target.host(), lanes=lanes, registers=registers))
-
-
 @given(graphs(("conv",), 1))
 def test_convolutions(every_width, graph):
     assert {step.backend for step in assert_native_is_right(graph)} <= {"native"}
@@ -76,7 +69,10 @@ def conv_with_residual(shape, kernel, more=""):
         ((2, 72, 30, 27), (3, 3), "", "F(4,3)"),
         ((1, 250, 6, 6), (3, 3), "", "F(2,3)"),
         ((1, 64, 25, 24), (3, 3), "dilations=[2,3]", "F(4,3)"),
-        ((1, 64, 19, 20), (5, 5), "", "F(2,5)"),
+        ((1, 64, 19, 20), (5, 5), "", "F(4,5)"),
+        ((1, 48, 24, 18), (3, 3), "", "F(6,3)"),
+        ((1, 32, 17, 14), (7, 7), "", "F(2,7)"),
+        ((1, 32, 20, 21), (4, 6), "", "F(3,6)"),
         ((1, 130, 301), (5,), "dilations=[3]", "F(4,5)"),
     ],
 )

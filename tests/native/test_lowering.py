@@ -206,29 +206,29 @@ def test_shared_weights_are_packed_once_and_a_dead_buffers_room_is_used_again():
 def test_winograds_three_parts_are_one_step_that_meets_in_scratch_memory():
     check_plan(
         """
-        %x = input : f32[1,16,12,12]
+        %x = input : f32[1,16,16,16]
         %w = constant : f32[16,16,3,3]
         %y = conv %x, %w kernel=[3,3] padding=same
         return %y
         """,
         """
-        a1 = arena+0 : 9216 bytes
-        s1 = scratch+0 : 20736 bytes
+        a1 = arena+0 : 16384 bytes
+        s1 = scratch+0 : 39168 bytes
         c1 = constant : 64 bytes
-        s2 = scratch+20736 : 20736 bytes
+        s2 = scratch+39168 : 39168 bytes
         c2 = constant : 36864 bytes
-        a2 = arena+9216 : 9216 bytes
+        a2 = arena+16384 : 16384 bytes
         sizes
-          scratch : 41472 bytes
-          arena : 18432 bytes
+          scratch : 78336 bytes
+          arena : 32768 bytes
         run "y" items=1  # transpose
-          map a1[144:16,16:1] = %x[144:1,16:144]
+          map a1[256:16,16:1] = %x[256:1,16:256]
         run "y" items=1  # winograd F(4,3)
-          transform_input s1[36:144,9:16,16:1] = result  source=a1[12:192,12:16,16:1]  padding=c1[16:1]
-          product<5x2> s2[36:144,9:16,16:1] = result  left=s1[36:144,9:16,16:1]  right=c2[36:256,256:1]
-          transform_output a2[12:192,12:16,16:1] = result  source=s2[36:144,9:16,16:1]
+          transform_input s1[36:272,16:16,16:1] = result  source=a1[16:256,16:16,16:1]  padding=c1[16:1]
+          product<4x2> s2[36:272,16:16,16:1] = result  left=s1[36:272,16:16,16:1]  right=c2[36:256,256:1]
+          transform_output a2[16:256,16:16,16:1] = result  source=s2[36:272,16:16,16:1]
         run "y" items=1  # copy
-          map %y[16:144,144:1] = a2[16:1,144:16]
+          map %y[16:256,256:1] = a2[16:1,256:16]
         """,
     )
 

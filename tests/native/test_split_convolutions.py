@@ -1,4 +1,4 @@
-"""Convolutions that run as several simpler steps: those with few outputs, and those of stride 2."""
+"""Convolutions that run as several simpler steps: those with few outputs, and those with strides."""
 
 import numpy as np
 import pytest
@@ -57,3 +57,37 @@ def test_stride_2_takes_winograd_phase_by_phase(taps, padding):
     layer = f"conv %x, %w, %b kernel=[{taps},{taps}] strides=[2,2] padding={padding}"
     kernels = kernels_of(layer, (128, 128, taps, taps), (1, 128, 5, 6), (2, 128, 17, 12))
     assert any(kernel.startswith("winograd") for kernel in kernels)
+
+
+@pytest.mark.parametrize(
+    ("weights", "attributes", "shapes"),
+    [
+        ((64, 3, 7, 7), "strides=[2,2] padding=custom pads=[(3,3),(3,3)]", [(1, 3, 1, 2), (2, 3, 37, 24)]),
+        ((64, 3, 6, 6), "strides=[2,2] padding=same", [(1, 3, 5, 4), (2, 3, 31, 40)]),
+        ((64, 3, 11, 11), "strides=[4,4]", [(1, 3, 11, 14), (2, 3, 47, 33)]),
+        ((96, 4, 8, 9), "strides=[2,3] padding=same_lower", [(1, 4, 3, 3), (2, 4, 29, 40)]),
+    ],
+)
+def test_phases_are_stacked_into_the_channels_of_one_winograd_step(every_width, weights, attributes, shapes):
+    kernels = kernels_of(f"conv %x, %w, %b kernel={list(weights[2:])} {attributes}", weights, *shapes)
+    assert sum(kernel.startswith("winograd F") for kernel in kernels) == 1
+
+
+def test_phases_along_one_axis_are_stacked_too(monkeypatch):
+    monkeypatch.setenv("NNCC_VECTOR_BITS", "128")
+    kernels = kernels_of("conv %x, %w, %b kernel=[29] strides=[5]", (96, 8, 29), (1, 8, 29), (3, 8, 203))
+    assert any(kernel.startswith("winograd") for kernel in kernels)
+
+
+@pytest.mark.parametrize("spoil", [np.abs, lambda weights: np.where(weights == weights.max(), np.inf, weights)])
+def test_phases_are_not_stacked_for_weights_that_winograd_declines(spoil):
+    graph = graph_of("""
+        %x = input : f32[1,3,64,64]
+        %w = constant : f32[64,3,7,7]
+        %y = conv %x, %w kernel=[7,7] strides=[2,2]
+        return %y""")
+    weights = graph.nodes[0].inputs[1]
+    weights.data = spoil(weights.data)
+    feeds = {"x": np.random.default_rng(0).normal(size=(1, 3, 64, 64)).astype("f")}
+    feeds["x"][0, 0, 7, 7] = np.nan  # just outside the first window, where a filled-up tap would reach
+    assert not np.isnan(nncc.compile(graph).run(feeds)["y"][0, :, 0, 0]).any()

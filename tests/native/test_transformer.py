@@ -21,11 +21,6 @@ from tests.support.programs import execute, program
 few = settings(max_examples=settings().max_examples // 2)
 
 
-@pytest.fixture(params=[128, 256, 512])
-def width(request, monkeypatch):
-    monkeypatch.setenv("NNCC_VECTOR_BITS", str(request.param))
-
-
 def kernels(text, **options):
     graph = graph_of(text)
     return [step.kernel for step in nncc.compile(graph, **options).profile(sample_inputs(graph))]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from nncc.ir.types import DTYPES
 from nncc.native.codegen import halves, quantized, transcendental
 from nncc.native.codegen.values import TRUTH, CodeValue, Element
 
@@ -200,6 +201,12 @@ class Formula:
 
     terms: tuple[Term, ...]
     accesses: tuple[Access, ...]
+
+    @property
+    def streamed(self) -> list[int]:
+        """The operands that are worth prefetching. Bytes are too few to gain by it."""
+        moving = [number for number, access in enumerate(self.accesses) if access.step == 1 and not access.is_fixed]
+        return [number for number in moving if DTYPES[self.accesses[number].dtype].itemsize > 1]
 
     @property
     def saturated_term(self) -> int | None:

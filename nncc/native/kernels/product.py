@@ -164,14 +164,13 @@ class Product(Kernel):
         return vector_start((last * per_panel + vector % per_panel) * lanes.f.lanes, a.columns)
 
     def _prefetch_results(self, operands: Operands, tables: list[Pointer], panel: Panel) -> None:
-        """The tile's destination and residual arrive while its sums are made. Bytes are too few to gain by it."""
+        """The tile's destination and residual arrive while its sums are made."""
         width = self.vectors * operands.f.lanes
-        for operand, access in enumerate(self.formula.accesses):
-            if access.step != 1 or access.is_fixed or DTYPES[access.dtype].itemsize == 1:
-                continue
+        for operand in self.formula.streamed:
+            per_line = CACHE_LINE // DTYPES[self.formula.accesses[operand].dtype].itemsize
             for row in range(self.rows):
                 start = operands.start(operand) + panel.columns[0] + tables[operand][row]
-                for offset in range(0, width, CACHE_LINE // DTYPES[access.dtype].itemsize):
+                for offset in range(0, width, per_line):
                     (start + offset).prefetch(level=1)
 
     def _sums(self, f: Function, a: Arguments, lefts: list[Pointer], panel: Panel) -> list[list[CodeValue]]:

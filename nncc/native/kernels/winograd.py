@@ -115,6 +115,7 @@ class WinogradOutput(Kernel):
                 operands.hold_fixed([channel], Lanes.full(f))
                 for y, x, result in self._outputs(f, tile, halfway):
                     offsets = [_offset(own, tile.sample, y, x) for own in strides]
+                    _prefetch(operands, offsets, [channel + across.outputs * own[-1] for own in strides])
                     operands.row(offsets).finish(channel, Lanes.full(f), without_gain(self.schemes, result))
 
     def _transformed_rows(self, f: Function, source: Pointer, position_stride: CodeValue) -> list[list[CodeValue]]:
@@ -177,6 +178,12 @@ def _cells(tile: _PictureTile, source: Pointer, strides: Sequence[CodeValue], ze
 
     rows = list(zip(tile.rows, lines, strict=True))
     return [[cell(x, y, line) for y, line in rows] for x in tile.columns]
+
+
+def _prefetch(operands: Operands, offsets: Sequence[CodeValue], to_next_tile: Sequence[CodeValue]) -> None:
+    """The next tile's destination and residual. A tile has more rows than the processor follows by itself."""
+    for operand in operands.formula.streamed:
+        (operands.start(operand) + offsets[operand] + to_next_tile[operand]).prefetch(level=2)
 
 
 def _offset(strides: Sequence[CodeValue], sample: CodeValue, y: CodeValue, x: CodeValue) -> CodeValue:

@@ -16,9 +16,8 @@ from nncc.native.numbers import ceil_div, product, typical
 from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
 from nncc.native.tracing.exact_zeros import has_one_sign
 
-# The errors of two axes multiply, so eight points are accurate enough along one axis only.
-_MOST_CELLS_ALONG_ONE_AXIS = 8
-_MOST_CELLS_ALONG_TWO_AXES = 6
+_MOST_TILE_OUTPUTS = 25
+"""The error grows with them. F(6,3) along both axes would have seven times that of F(4,3)."""
 _MOST_CELLS_IN_BF16 = 4
 """Transformed numbers are rounded to 8 bits, which larger schemes would magnify."""
 _WHOLE_TAPS = 3
@@ -33,8 +32,6 @@ _FINISH_DEPTH = 6
 """Starting and storing a tile of the products takes as long as this many more input channels."""
 _WHOLE_HANDICAP = 1.2
 """Transformed bytes are up to eight times as large, and push other layers' weights out of the last cache."""
-_PHASES_HANDICAP = 1.2
-"""Each phase reads the sums of those before it."""
 _UNHIDDEN_SHARE = 1 / 4
 """Arithmetic and the arrival of weights overlap, but for this much of the shorter."""
 
@@ -45,28 +42,31 @@ def choose_for_floats(
     """The cheapest way to an output of this shape. Without schemes, it is the direct convolution."""
     halves = bf16_dot(target)
     ways: list[tuple[Schemes | None, Dot]] = [(None, halves or FLOATS)]
-    if _applies(target, op, weights) and target.precision != "strict" and not is_delicate and not target.is_thumb:
-        candidates = list(_candidates(op.window))
+    if _applies(target, op, weights.shape) and target.precision != "strict" and not is_delicate and not target.is_thumb:
+        candidates = list(_candidates(target, op.window))
         ways += [(schemes, FLOATS) for schemes in candidates]
         short = [schemes for schemes in candidates if max(scheme.cells for scheme in schemes) <= _MOST_CELLS_IN_BF16]
         ways += [(schemes, halves) for schemes in short if halves]
-    best = min(ways, key=lambda way: _cycles(target, way[1], way[0], op, weights, shape))
-    # A transform would turn one infinite weight into NaN everywhere.
+    best = min(ways, key=lambda way: _cycles(target, way[1], way[0], op, weights.shape, shape))
+    return best if best[0] and may_transform(weights) else ways[0]
+
+
+def may_transform(weights: Array) -> bool:
+    """A transform would turn one infinite weight into NaN everywhere, and blur the zeros of a count."""
     with np.errstate(all="ignore"):
-        return best if best[0] and np.isfinite(weights.sum()) and not has_one_sign(weights) else ways[0]
+        return bool(np.isfinite(weights.sum())) and not has_one_sign(weights)
 
 
-def pays_by_phases(target: Target, op: Conv, weights: Array, phases: Sequence[Array], shape: Sequence[int]) -> bool:
-    """Whether convolutions of stride 1 with these parts of the weights beat the direct one."""
+def direct_cycles(target: Target, weights: Sequence[int], shape: Sequence[int]) -> float:
+    """Of a float32 convolution, given the shapes of its weights and its output."""
+    return _cycles(target, FLOATS, None, Conv(Window(tuple(weights[2:]))), weights, shape)
 
-    def least_cycles(taps: Array) -> float:
-        window = Window(taps.shape[2:])
-        ways = [None, *(_candidates(window) if window.taps > 1 else ())]
-        return min(_cycles(target, FLOATS, schemes, Conv(window), taps, shape) for schemes in ways)
 
-    if target.precision != "f32" or target.is_thumb or min(weights.shape[:2]) < target.lanes:
-        return False
-    return _PHASES_HANDICAP * sum(map(least_cycles, phases)) < _cycles(target, FLOATS, None, op, weights, shape)
+def least_cycles(target: Target, weights: Sequence[int], shape: Sequence[int]) -> float:
+    """Likewise, but at stride 1, where Winograd may serve."""
+    op = Conv(Window(tuple(weights[2:])))
+    ways = [None, *(_candidates(target, op.window) if _applies(target, op, weights) else ())]
+    return min(_cycles(target, FLOATS, schemes, op, weights, shape) for schemes in ways)
 
 
 def choose_for_integers(target: Target, op: Conv, weights: Array, shape: Sequence[int], dot: Dot) -> Schemes | None:
@@ -74,21 +74,21 @@ def choose_for_integers(target: Target, op: Conv, weights: Array, shape: Sequenc
 
     def cycles(schemes: Schemes | None) -> float:
         if schemes:
-            return _WHOLE_HANDICAP * _cycles(target, wide_dot(target), schemes, op, weights, shape)
-        return _cycles(target, dot, schemes, op, weights, shape)
+            return _WHOLE_HANDICAP * _cycles(target, wide_dot(target), schemes, op, weights.shape, shape)
+        return _cycles(target, dot, schemes, op, weights.shape, shape)
 
     candidates = (
-        _whole_candidates(target, op.window) if _applies(target, op, weights) and not target.keeps_narrow else []
+        _whole_candidates(target, op.window) if _applies(target, op, weights.shape) and not target.keeps_narrow else []
     )
     ranked = sorted([None, *candidates], key=cycles)
     return next(schemes for schemes in ranked if schemes is None or _is_exact(schemes, weights))
 
 
-def _applies(target: Target, op: Conv, weights: Array) -> bool:
+def _applies(target: Target, op: Conv, weights: Sequence[int]) -> bool:
     """The transforms work on whole vectors of channels."""
     window = op.window
     is_plain = window.rank <= 2 and max(window.strides) == 1 and window.taps > 1
-    return is_plain and min(len(weights) // op.groups, weights.shape[1]) >= target.lanes
+    return is_plain and min(weights[0] // op.groups, weights[1]) >= target.lanes
 
 
 def _whole_candidates(target: Target, window: Window) -> Iterable[Schemes]:
@@ -113,10 +113,12 @@ def _is_exact(schemes: Schemes, weights: Array) -> bool:
     return bool(growth * sizes.max() <= np.iinfo(INT16).max) and largest_sum < 2 ** (exact_bits(schemes) - 1)
 
 
-def _candidates(window: Window) -> Iterable[Schemes]:
-    height, width = in_two_axes(window.kernel, 1)
-    most_cells = _MOST_CELLS_ALONG_ONE_AXIS if 1 in (height, width) else _MOST_CELLS_ALONG_TWO_AXES
-    return itertools.product(_along_axis(height, most_cells), _along_axis(width, most_cells))
+def _candidates(target: Target, window: Window) -> Iterable[Schemes]:
+    kernel = in_two_axes(window.kernel, 1)
+    # Measured: with 16 lanes, small windows save too little by eight cells to pay for the larger weights.
+    most_cells = 6 if target.lanes >= 16 and set(kernel) <= {2, 3} else max(POINTS)
+    pairs = itertools.product(*(_along_axis(taps, most_cells) for taps in kernel))
+    return [(down, across) for down, across in pairs if down.outputs * across.outputs <= _MOST_TILE_OUTPUTS]
 
 
 def _along_axis(taps: int, most_cells: int) -> list[Scheme]:
@@ -125,9 +127,11 @@ def _along_axis(taps: int, most_cells: int) -> list[Scheme]:
     return [Scheme(cells - taps + 1, taps) for cells in POINTS if taps < cells <= most_cells]
 
 
-def _cycles(target: Target, dot: Dot, schemes: Schemes | None, op: Conv, weights: Array, shape: Sequence[int]) -> float:
+def _cycles(
+    target: Target, dot: Dot, schemes: Schemes | None, op: Conv, weights: Sequence[int], shape: Sequence[int]
+) -> float:
     """Without schemes, those of the direct convolution."""
-    outputs, inputs = map(int, weights.shape[:2])
+    outputs, inputs = weights[:2]
     window = op.window
     output_vectors = op.groups * ceil_div(outputs // op.groups, target.lanes)
     words = ceil_div(inputs, dot.count)
