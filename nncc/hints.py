@@ -5,6 +5,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+LEAST_SCORE = 0.2
+"""Of a box that is shown, unless the user gives another."""
+
 
 class Hint(enum.StrEnum):
     """Each is a key of the metadata. Its value is a JSON object, keyed by the names of inputs or outputs."""

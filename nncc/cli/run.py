@@ -35,6 +35,7 @@ from nncc.cli.options import (
     progress_bar,
 )
 from nncc.errors import printable
+from nncc.hints import LEAST_SCORE, Hint
 
 if TYPE_CHECKING:
     from nncc.data.preparation import Preparation
@@ -79,7 +80,7 @@ def command(
     show: Annotated[
         Show | None, typer.Option(case_sensitive=False, help="What the output is, where that cannot be told.")
     ] = None,
-    min_score: Annotated[float, typer.Option(metavar="SCORE", help="Leave out the boxes below this.")] = 0.2,
+    min_score: Annotated[float, typer.Option(metavar="SCORE", help="Leave out the boxes below this.")] = LEAST_SCORE,
     backend: BackendOption = Backend.NATIVE,
     threads: ThreadsOption = None,
     precision: PrecisionOption = Precision.F32,
@@ -145,11 +146,11 @@ def command(
 
 
 def _may_classify(model: nncc.Model, show: Show | None) -> bool:
-    from nncc.hints import Hint
+    from nncc.data.results import is_a_list
 
     roles = Hint.ROLE.read(model.metadata)
     ports = model.header.outputs
-    are_lists = (sum(size != 1 for size in (port.sizes or ())[1:]) <= 1 for port in ports)
+    are_lists = (is_a_list(port.sizes or ()) for port in ports)
     return not show and not any(port.name in roles for port in ports) and any(are_lists)
 
 
@@ -189,15 +190,15 @@ def _run_once(
     )
     if feeds.seen:
         samples = samples[:1]  # a picture that was repeated to fill a fixed batch has one answer
-    found = viewer.findings(outputs, feeds.seen)
     is_drawn = output is not None and pictures.can_be_written(output)
+    found = viewer.findings(outputs, feeds.seen) if is_drawn or output is None else None
     if output and is_drawn:
         pictures.write_picture(found.drawn() if found else viewer.picture(outputs, feeds.seen, preparation), output)
     elif output:
         results.write_results(output, outputs)
     if top:
         print("\n\n".join("\n".join(map(_line, classes)) for classes in samples))
-    elif found and (is_drawn or (output is None and (found.key == "boxes" or viewer.kind or viewer.labels))):
+    elif found and (is_drawn or found.key == "boxes" or viewer.kind or viewer.labels):
         entries = found.entries()
         sys.stdout.writelines(f"{_line(entry)}\n" for entry in entries)
         if not entries:

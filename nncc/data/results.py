@@ -44,15 +44,15 @@ def _first_scores(outputs: Mapping[str, Any]) -> tuple[str, Array]:
     shapes = []
     for name, result in outputs.items():
         is_tensor = isinstance(result, np.ndarray)
-        if is_tensor and _holds_scores(result):
+        if is_tensor and result.size and is_a_list(result.shape):
             return name, result
         shapes.append(f"{quoted(name)} is {describe(result.shape if is_tensor else None)}")
     raise InputError(f"--top needs an output with one score for each class, but {', '.join(shapes)}")
 
 
-def _holds_scores(array: Array) -> bool:
-    long_axes = [size for size in array.shape[1:] if size > 1]
-    return array.size > 0 and len(long_axes) <= 1
+def is_a_list(sizes: Sequence[int]) -> bool:
+    """Whether each sample of this shape has one long axis at most."""
+    return sum(size != 1 for size in sizes[1:]) <= 1
 
 
 def _best_classes(scores: Array, count: int, labels: Sequence[str] | None) -> list[dict[str, Any]]:

@@ -14,13 +14,12 @@ from nncc.data.pictures import in_mode
 from nncc.data.preparation import Preparation, Prepared
 from nncc.data.results import as_reals
 from nncc.errors import InputError, printable, quoted
-from nncc.hints import Hint, Role
+from nncc.hints import LEAST_SCORE, Hint, Role
 from nncc.ir.dims import describe
 from nncc.ir.scales import Scale
 from nncc.ir.types import Array, kind_of
 
 KINDS = ("boxes", "mask", "picture")
-LEAST_SCORE = 0.2
 _MOST_ASPECT = 8
 """Of a picture that is made from no photo. A longer output is more likely a table."""
 _BACKGROUND = 0

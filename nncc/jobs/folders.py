@@ -11,10 +11,11 @@ from typing import BinaryIO
 
 from nncc.data import pictures
 from nncc.data.preparation import Channels, Preparation, Prepared
-from nncc.data.showing import LEAST_SCORE, Viewer
+from nncc.data.showing import Viewer
 from nncc.errors import InputError
 from nncc.execution.helper import Helper
 from nncc.files import FilePath, as_path, files_below, make_folder, write_whole
+from nncc.hints import LEAST_SCORE
 from nncc.jobs.row_file import RowFile
 from nncc.jobs.rows import Outcome, RowMaker, ahead, contents_of
 from nncc.runtime import Model

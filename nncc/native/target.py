@@ -12,6 +12,8 @@ from nncc.execution.processors import processor_identity
 
 MULTIPLY_ADDS_A_CYCLE = 2
 """Of whole vectors, in one core."""
+FINISH_DEPTH = 8
+"""Roughly, starting and storing a product's tile takes as long as this many more steps along the depth."""
 
 _CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 _USUAL_CACHE_KILOBYTES = 512

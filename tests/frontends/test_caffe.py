@@ -124,6 +124,16 @@ def test_a_prototxt_as_editors_save_it(tmp_path, encoding):
     assert str(nncc.load(tmp_path / "NET.PROTOTXT")) == str(nncc.load(DIGITS / "digits.prototxt"))
 
 
+@pytest.mark.parametrize("stored", ["größe".encode("latin-1"), "größe".encode()])
+def test_a_name_in_latin_1_finds_its_weights(tmp_path, stored):
+    text = 'input: "x" input_shape { dim: [1, 1] }' + layer("Scale", name="größe")
+    (tmp_path / "net.prototxt").write_bytes(text.encode("latin-1"))
+    stand_in = "n" * len(stored)
+    (tmp_path / "net.caffemodel").write_bytes(caffemodel(**{stand_in: [[3]]}).replace(stand_in.encode(), stored))
+    model = nncc.compile(tmp_path / "net.prototxt", weights=tmp_path / "net.caffemodel")
+    assert model.run({"x": np.full((1, 1), 2, "f")})["y"] == 6
+
+
 def test_detection_scores_need_an_axis_for_the_samples(load):
     detection = layer("DetectionOutput", 'bottom: ["x", "x"] detection_output_param { num_classes: 2 }')
     with pytest.raises(nncc.ShapeError, match="scores are a single number"):

@@ -15,6 +15,9 @@ from nncc.ir.graph import Graph, Value
 from nncc.ir.ops import Placeholder
 from nncc.ir.types import FLOAT32, Array, TensorType
 
+_AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(128, 256)}
+"""A stored name is the bytes of its prototxt. Those that are no UTF-8 were read as surrogates."""
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -61,10 +64,10 @@ class Weights:
         self._stored = {layer: list(map(_inline_blob, layer.blobs)) for layer in layers if layer.blobs}
         self._shared: dict[str, Blob] = {}
         # Names may repeat, and Caffe gives a stored layer to the first layer of its name.
-        first_named = {layer.name: layer for layer in reversed(layers)}
+        first_named = {layer.name.translate(_AS_LATIN_1): layer for layer in reversed(layers)}
         for name, blobs in stored or ():
-            if name in first_named:
-                self._store(first_named[name], blobs)
+            if layer := first_named.get(name.translate(_AS_LATIN_1)):
+                self._store(layer, blobs)
 
     def count(self, layer: Message) -> int:
         return len(self._stored.get(layer, ()))

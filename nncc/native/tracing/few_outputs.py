@@ -12,12 +12,11 @@ from nncc.ir.graph import Node, Value
 from nncc.ir.ops import PadMode
 from nncc.ir.padding import Window
 from nncc.ir.types import FLOAT32, Array
-from nncc.native.target import MULTIPLY_ADDS_A_CYCLE
+from nncc.native.target import FINISH_DEPTH, MULTIPLY_ADDS_A_CYCLE
 from nncc.native.tracing.draft import Draft, shape_of
 from nncc.native.tracing.movement import with_borders
 
 # The costs are measured.
-_FINISH_DEPTH = 8
 _TERM_CYCLES = 1
 """For storing one tap's share of one output, and adding it to the others."""
 _LEAST_GAIN = 1.4
@@ -33,7 +32,7 @@ def convolution(b: Draft, op: ops.Conv, node: Node) -> Value | None:
         return None
     outputs, depth = weights.data.shape[:2]
     direct = window.taps * depth * ceil_div(outputs, b.target.lanes) / MULTIPLY_ADDS_A_CYCLE
-    product = (depth + _FINISH_DEPTH) * ceil_div(window.taps * outputs, b.target.lanes) / MULTIPLY_ADDS_A_CYCLE
+    product = (depth + FINISH_DEPTH) * ceil_div(window.taps * outputs, b.target.lanes) / MULTIPLY_ADDS_A_CYCLE
     if window.taps > _MOST_TAPS or _LEAST_GAIN * (product + _TERM_CYCLES * window.taps * outputs) > direct:
         return None
     if not np.isfinite(weights.data).all():  # they turn the padding's zeros into NaN

@@ -17,11 +17,8 @@ from nncc.native.lowering.memo import elements
 from nncc.native.lowering.schedule import Blocks, Schedule, even_blocks
 from nncc.native.numbers import Number, ceil_div, equal, least, less, most, product, typical, where
 from nncc.native.plan import Call
-from nncc.native.target import MULTIPLY_ADDS_A_CYCLE, Target
+from nncc.native.target import FINISH_DEPTH, MULTIPLY_ADDS_A_CYCLE, Target
 from nncc.native.views import FLOAT_BYTES, Axis, View, lone_axis, merged_axes
-
-_FINISH_DEPTH = 8
-"""Roughly, starting and storing a tile takes as long as this many more steps along the depth."""
 
 _MOST_UNROLLED_DEPTH = 9
 """A row of a first layer's window, three taps of three channels, then needs no loop."""
@@ -144,7 +141,7 @@ def product_call(
     total_depth = len(left.taps) * words
 
     vectors = matrices * rows * panels * tile.vectors
-    cycles = vectors * (total_depth * dot.instructions + _FINISH_DEPTH) // MULTIPLY_ADDS_A_CYCLE
+    cycles = vectors * (total_depth * dot.instructions + FINISH_DEPTH) // MULTIPLY_ADDS_A_CYCLE
     if tile.rows <= _FEW_ROWS:
         cycles = most(cycles, matrices * panels * total_depth * (width * dot.word_bytes) // _READ_BYTES_A_CYCLE)
     wanted = ceil_div(schedule.wanted_items(cycles), most(matrices, 1)) if is_shared else 1
