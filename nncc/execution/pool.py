@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from nncc.execution.memory import Arena
 from nncc.execution.processors import MOST_THREADS
-from nncc.execution.table import LINE, TICKETS
+from nncc.execution.table import pool_bytes
 
 Work = Callable[[int, int], None]
 """The generated `work(pool, thread)`."""
@@ -22,7 +22,7 @@ class Pool:
     """
 
     def __init__(self) -> None:
-        self._state = Arena(8 * (TICKETS + MOST_THREADS * LINE))
+        self._state = Arena(pool_bytes(MOST_THREADS))
         self.address = self._state.address
         self._alarms: dict[int, queue.SimpleQueue[None]] = {}
 

@@ -23,6 +23,7 @@ GOING_ON = 0
 # An instruction has an operation and the places of its result and of three operands. Those below 0 are in the frame.
 INSTRUCTION_WORDS = 5
 MULTIPLY_ADD, QUOTIENT, MIN, MAX, LESS, EQUAL, LOAD = range(7)
+COMPARING = {"min": MIN, "max": MAX, "less": LESS, "equal": EQUAL}
 
 # The pool's state. What different threads write lies a pair of cache lines apart.
 LINE = 16
@@ -30,6 +31,10 @@ JOB = 0
 STEP = 1
 DONE = LINE
 TICKETS = 2 * LINE
+
+
+def pool_bytes(threads: int) -> int:
+    return 8 * (TICKETS + LINE * threads)
 
 
 def aligned(nbytes: int, alignment: int = ALIGNMENT) -> int:

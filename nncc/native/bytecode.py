@@ -7,13 +7,7 @@ from typing import TypeAlias
 from nncc.execution import table as layout
 from nncc.native.numbers import Atom, Derived, Number, Variable, Varying, atoms_in, step_of, value_of
 
-_OPERATIONS = {
-    "quotient": layout.QUOTIENT,
-    "min": layout.MIN,
-    "max": layout.MAX,
-    "less": layout.LESS,
-    "equal": layout.EQUAL,
-}
+_OPERATIONS = {"quotient": layout.QUOTIENT, **layout.COMPARING}
 
 Instruction: TypeAlias = tuple[int, int, int, int, int]
 

@@ -252,3 +252,21 @@ def test_a_pointwise_and_a_depthwise_convolution_run_in_bands(monkeypatch, guard
         %y = conv %r, %d kernel=[3,3] groups=36 {window}
         return %y""")
     assert "in bands" in "".join(step.kernel for step in assert_native_is_right(graph, threads=2))
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "%p = pool %x kind=max kernel=[2,2]\n%y = div %p, %(41.0)",
+        "%ones = div %x, %x\n%y = pool %ones kind=average kernel=[11,11] padding=same",
+        "%ones = div %x, %x\n%y = pool %ones kind=average kernel=[1,41]",
+    ],
+)
+def test_a_whole_quotient_is_exact(layers):
+    model = nncc.compile(graph_of(f"%x = input : f32[1,4,12,50]\n{layers}\nreturn %y"))
+    assert (model.run({"x": np.full((1, 4, 12, 50), 41, "f")})["y"] == 1).all()
+
+
+def test_an_unsigned_number_that_has_wrapped_round_saturates_at_the_top():
+    text = "%x = input : i8[3]\n%u = cast %x to=u32\n%f = cast %u to=f32\n%y = quantize %f, %(1.0), %(0:i8)\nreturn %y"
+    assert nncc.compile(graph_of(text)).run({"x": np.array([-1, -5, 3], np.int8)})["y"].tolist() == [127, 127, 3]

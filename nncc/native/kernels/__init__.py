@@ -1,1 +1,1 @@
-"""The kernel generators. Each file is one loop nest, and what it needs to know is in its dataclass."""
+"""The kernel generators and their shared parts. A kernel is one loop nest, whose dataclass is built into it."""

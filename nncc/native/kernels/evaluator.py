@@ -49,8 +49,7 @@ def _outcome(f: Function, operation: CodeValue, a: CodeValue, b: CodeValue, c: C
         if is_arithmetic:
             outcome.value = _checked(f, "sadd", _checked(f, "smul", a, b), c)
             continue
-        quick = {layout.MIN: "min", layout.MAX: "max", layout.LESS: "less", layout.EQUAL: "equal"}
-        for code, name in quick.items():
+        for name, code in layout.COMPARING.items():
             outcome.value = operation.equals(code).select(derived(name, a, b), outcome.value)
         with f.when(operation.equals(layout.QUOTIENT)):
             outcome.value = derived("quotient", a, b)

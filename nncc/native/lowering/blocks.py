@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from nncc.execution.image import Purpose
-from nncc.ir.dims import LONGEST_AXIS
 from nncc.ir.dims.conditions import names_in
 from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.guards import Guard
@@ -13,7 +12,7 @@ from nncc.native.lowering import control, host
 from nncc.native.lowering.groups import GroupLowering
 from nncc.native.lowering.placement import Placement, Room
 from nncc.native.lowering.schedule import Schedule
-from nncc.native.numbers import less
+from nncc.native.lowering.variables import is_size
 from nncc.native.plan import Held
 from nncc.native.tracing.primitives import Barrier, Block, Branch, OnHost, Repeat, Reveal
 
@@ -69,8 +68,7 @@ class BlockLowering:
             step.variables.append(variable)
             step.loads[variable] = listed.laid_out((), (), place * listed.strides[0]).address
             if op.guesser is not None:
-                is_size = less(-1, variable.number) * less(variable.number, LONGEST_AXIS + 1)
-                schedule.require(is_size, Purpose.GUESS, [op.guesser])
+                schedule.require(is_size(variable.number), Purpose.GUESS, [op.guesser])
 
     def _guard(self, guard: Guard, owners: Collection[str]) -> None:
         flag = self._schedule.variables.flag(guard.condition)

@@ -119,7 +119,7 @@ class Expression:
                 known[value] = self._add(immediate) if immediate else self.load(view_of(value))
             return known[value]
 
-        # Where the kernel's own sum is rounded differently anyway, a quotient or a product may be too.
+        # Where the kernel's own sum is rounded differently anyway, a product may be too.
         is_inexact = bool(self.terms) and isinstance(self.terms[0], Result) and next(iter(known)).dtype == FLOAT32
         for node in nodes:
             is_inexact &= node.op is not Rounded.EXACT
@@ -144,8 +144,6 @@ class Expression:
             case Binary.POW, _:
                 assert number is not None
                 return Power(first, number)
-            case Binary.DIV, _ if is_inexact and number and _immediate(inputs[1]):
-                return Operation("mul", (first, self._add(Immediate(1 / number))))
             case Binary.ADD, Operation("mul", factors) if is_inexact:
                 return Operation("times_plus", (*factors, term_of(inputs[1])))
         # A clamp is cheaper than a maximum, which must also pass on a NaN in its second operand.

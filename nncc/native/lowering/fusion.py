@@ -83,7 +83,7 @@ def _accepts(group: Group, node: Node) -> bool:
 
 
 class Chain(NamedTuple):
-    """A pointwise convolution of a picture, and the depthwise one that is its only reader."""
+    """A pointwise convolution of a picture, and the depthwise or narrowly grouped one that is its only reader."""
 
     pointwise: Group
     depthwise: Group
@@ -96,8 +96,8 @@ def chains(groups: Sequence[Group], readers: Readers, kept: Collection[Value]) -
         if len(readers[between]) != 1 or between in kept:
             continue
         (reader,) = readers[between]
-        is_depthwise = isinstance(reader.op, Slide) and reader.op.operation == "weigh" and between.dtype == FLOAT32
-        if is_depthwise and reader in by_layer and reader.inputs[0] is between:
+        is_weighed = isinstance(reader.op, Slide) and reader.op.operation == "weigh" and between.dtype == FLOAT32
+        if is_weighed and reader in by_layer and reader.inputs[0] is between:
             yield Chain(first, by_layer[reader])
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 from nncc.execution.image import Growth, Purpose
 from nncc.execution.table import FIRST_ARGUMENT_BASE
-from nncc.ir.dims import LONGEST_AXIS
 from nncc.ir.graph import Value
 from nncc.ir.guards import TYPICAL_SIZE
 from nncc.ir.types import DType
@@ -15,7 +14,7 @@ from nncc.native.lowering.lifetimes import lifetimes, mark_spent
 from nncc.native.lowering.memo import Memo
 from nncc.native.lowering.placement import Room
 from nncc.native.lowering.schedule import Schedule
-from nncc.native.lowering.variables import Variables
+from nncc.native.lowering.variables import Variables, is_size
 from nncc.native.numbers import Number, Variable, less, product, step_of, where
 from nncc.native.plan import Cache, Held, Plan, Run
 from nncc.native.target import Target
@@ -49,15 +48,15 @@ def lower(trace: Trace, target: Target, threads: int, memo: Memo, on_run: Callab
 def _element(schedule: Schedule, name: str, element: Element) -> Variable:
     variable = schedule.variables.define(name, 0, is_natural=False)
     schedule.sizes_at(0).variables.append(variable)
-    is_size = less(-1, variable.number) * less(variable.number, LONGEST_AXIS + 1)
-    schedule.require(is_size if element.is_size else 1 - is_size, Purpose.CASE)
+    fits = is_size(variable.number)
+    schedule.require(fits if element.is_size else 1 - fits, Purpose.CASE)
     return variable
 
 
 def _cache(schedule: Schedule, trace: Trace, growth: Growth, held: dict[Value, Held], rooms: list[Room]) -> Cache:
     """Lays an input and its output out with room along the axis. If that runs out, the output gets twice the need."""
     past, present = trace.inputs[growth.input], trace.outputs[growth.output]
-    capacity = Variable("capacity", TYPICAL_SIZE, 0, is_natural=True)
+    capacity = Variable("capacity", TYPICAL_SIZE, 0)
     schedule.sizes_at(0).variables.append(capacity)
 
     def with_room(value: Value, base: int, room: Number) -> tuple[View, View]:

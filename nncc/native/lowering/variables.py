@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nncc.ir.dims import Dim, Symbol
+from nncc.ir.dims import LONGEST_AXIS, Dim, Symbol
 from nncc.ir.dims.conditions import Comparison, Open
 from nncc.ir.dims.formulas import Atom, Extreme, Named, Quotient
 from nncc.ir.graph import Value
@@ -67,3 +67,7 @@ class Variables:
             return first // most(second, 1)
         assert isinstance(atom, Extreme)
         return least(first, second) if atom.kind == "min" else most(first, second)
+
+
+def is_size(number: Number) -> Number:
+    return less(-1, number) * less(number, LONGEST_AXIS + 1)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from nncc.execution.table import ALIGNMENT, LINE, TICKETS
+from nncc.execution.table import ALIGNMENT, pool_bytes
 from nncc.ir.graph import Value
 from nncc.ir.types import DTYPE_NAMES
 from nncc.native.objects.interface import Interface, Status
@@ -93,7 +93,7 @@ def _macros(interface: Interface) -> Iterator[dict[str, object]]:
     usual = interface.usual
     yield {**({"ARENA_BYTES": usual.arena_bytes} if usual else {}), "ARENA_ALIGNMENT": ALIGNMENT}
     if interface.threads > 1:
-        yield {"THREADS": interface.threads, "POOL_BYTES": 8 * (TICKETS + LINE * interface.threads)}
+        yield {"THREADS": interface.threads, "POOL_BYTES": pool_bytes(interface.threads)}
     for number, (label, value) in enumerate(_labelled(interface)):
         sizes = usual.shapes[number] if usual else [size if isinstance(size, int) else -1 for size in value.shape or ()]
         listed = ", ".join(map(str, sizes or [1]))

@@ -22,7 +22,7 @@ from nncc.native.kernels.scatter import Scatter
 from nncc.native.kernels.window import OuterAxis, WindowKernel
 from nncc.native.kernels.winograd import Tiling, WinogradInput, WinogradOutput
 from nncc.native.numbers import Number, ceil_div, least, less, most, product
-from nncc.native.views import FLOAT_BYTES, Address, Axis, cells_of
+from nncc.native.views import FLOAT_BYTES, Address, Axis, View, cells_of
 
 Walk = list[tuple[Number, Number]]
 """From the outermost axis to the innermost, each one's size and stride, in elements."""
@@ -35,6 +35,10 @@ class Reach(NamedTuple):
     axes: Walk
     itemsize: int = FLOAT_BYTES
     offsets: Sequence[Number] = (0,)
+
+    @classmethod
+    def of(cls, view: View) -> "Reach":
+        return cls(view.address, list(zip(view.shape, view.strides, strict=True)), view.dtype.itemsize)
 
 
 class Reaches(NamedTuple):

@@ -14,6 +14,7 @@ from nncc.native.kernels.formula import Formula
 from nncc.native.kernels.narrow import Rounding
 from nncc.native.kernels.norm import Norm
 from nncc.native.kernels.product import Product
+from nncc.native.kernels.ranking import Best, Suppression, Truths
 from nncc.native.kernels.reduction import ReductionKernel
 from nncc.native.kernels.running_total import RunningTotal
 from nncc.native.kernels.scatter import Scatter
@@ -27,11 +28,14 @@ from nncc.native.views import Address, Buffer, Region, View
 
 _PLAIN_NAMES: dict[type[Kernel], str] = {
     AppendKernel: "append",
+    Best: "best",
     Norm: "norm",
     Rounding: "round_to_bytes",
     RowAttention: "attend_by_rows",
     Scatter: "scatter",
+    Suppression: "suppress",
     TileAttention: "attend",
+    Truths: "truths",
     WinogradInput: "transform_input",
     WinogradOutput: "transform_output",
 }
@@ -109,7 +113,7 @@ class _Printer:
     def _held(self, held: Held) -> str:
         if not isinstance(held, View):
             return self._buffer(buffer_of(held))
-        return self._reach(Reach(held.address, list(zip(held.shape, held.strides, strict=True)), held.dtype.itemsize))
+        return self._reach(Reach.of(held))
 
     def _reach(self, reach: Reach) -> str:
         """`a1+3{0,8}[4:16,2:1]` is 4 rows, 16 apart, of 2 elements, from the element 3 and from the element 11."""

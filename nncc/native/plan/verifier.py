@@ -149,7 +149,7 @@ class _Memory:
 
     def read_held(self, held: Held) -> None:
         if isinstance(held, View):
-            self.read(Reach(held.address, list(zip(held.shape, held.strides, strict=True)), held.dtype.itemsize))
+            self.read(Reach.of(held))
         elif not self._is_given(held):
             raise PlanError("a host step reads what has not been written")
 

@@ -11,7 +11,7 @@ from nncc.passes.quantized import is_quantized
 from nncc.passes.quantized.signs import with_bytes_as
 
 _WITH_SEVERAL_RESULTS = (ops.DynamicQuantize, ops.Recurrent)
-"""The tracer decomposes only what has one."""
+"""They are expanded here, since `decompose` gives one result."""
 
 
 @bounded_folding()

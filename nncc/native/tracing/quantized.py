@@ -52,7 +52,8 @@ def _largest(x: Value, steps_left: int = _FURTHEST_LOOK) -> float:
         return float(np.abs(x.data.astype(FLOAT64)).max(initial=0))
     node = x.producer
     own = 2.0 ** (8 * x.dtype.itemsize) if kind_of(x.dtype) == "i" else math.inf
-    if node is None or not steps_left or not (node.op in _BOUNDED_BY or isinstance(node.op, ops.Cast)):
+    may_wrap = x.dtype.kind == "u"  # a small negative number becomes a large one
+    if node is None or may_wrap or not steps_left or not (node.op in _BOUNDED_BY or isinstance(node.op, ops.Cast)):
         return own
     return min(_BOUNDED_BY.get(node.op, sum)([_largest(value, steps_left - 1) for value in node.inputs]), own)
 

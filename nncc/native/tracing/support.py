@@ -78,9 +78,7 @@ def has_kernel(node: Node) -> bool:
         return False
     dtype = node.inputs[0].dtype
     match node.op:
-        case op if isinstance(op, _MOVING):
-            return True
-        case op if isinstance(op, _JUDGED_BY_THEIR_PARTS):
+        case op if isinstance(op, _MOVING + _JUDGED_BY_THEIR_PARTS):
             return True
         case ops.Cast(to) if is_half(dtype) or is_half(to):
             return FLOAT64 not in (dtype, to)  # which would be rounded twice
@@ -88,9 +86,9 @@ def has_kernel(node: Node) -> bool:
             return _has_arithmetic(dtype) and _has_formula(node, dtype)
         case ops.Reduce(kind):
             is_whole_mean = kind is ops.Reduction.MEAN and kind_of(dtype) != "f"
-            return _has_arithmetic(dtype) and _are_constant(node, 1) and not is_whole_mean
+            return _has_arithmetic(dtype) and _has_constant_settings(node) and not is_whole_mean
         case ops.Cumulative():
-            return _has_arithmetic(dtype) and _are_constant(node, 1)
+            return _has_arithmetic(dtype) and _has_constant_settings(node)
         case ops.ScatterElements(update=update) | ops.ScatterNd(update=update):
             return update is ops.Update.REPLACE or (_has_arithmetic(dtype) and kind_of(dtype) != "b")
         case ops.ArgMax() | ops.Range() | ops.TopK():
@@ -98,7 +96,7 @@ def has_kernel(node: Node) -> bool:
         case ops.BitCast():
             return dtype.itemsize == FLOAT32.itemsize
         case ops.Fourier():
-            return dtype == FLOAT32 and _are_constant(node, 1)
+            return dtype == FLOAT32 and _has_constant_settings(node)
         case ops.NonZero():
             return _has_arithmetic(dtype) and node.inputs[0].shape != ()
         case ops.NonMaxSuppression():
@@ -117,8 +115,8 @@ def _has_arithmetic(dtype: DType) -> bool:
     return kind_of(dtype) != "f" or dtype in (FLOAT32, FLOAT64)
 
 
-def _are_constant(node: Node, first: int) -> bool:
-    return all(value.data is not None for value in node.inputs[first:])
+def _has_constant_settings(node: Node) -> bool:
+    return all(value.data is not None for value in node.inputs[1:])
 
 
 def _has_formula(node: Node, dtype: DType) -> bool:

@@ -88,7 +88,7 @@ def pool(b: Draft, op: ops.Pool, node: Node) -> Value:
         return totals
     counts = functools.reduce(b.mul, (axis.counts(b) for axis in axes))
     if not is_max:
-        return b.mul(totals, b.div(1, b.apply(Binary.MAX, counts, 1)))
+        return b.div(totals, b.apply(Binary.MAX, counts, 1))
     # A window of nothing but padding gives the lowest finite number.
     floors = compose.where(b, compose.less(b, 0, counts), -math.inf, lowest_finite(FLOAT32))
     return b.apply(Binary.MAX, totals, floors)

@@ -10,19 +10,18 @@ from nncc.native.lowering.layers import maps
 from nncc.native.lowering.schedule import Schedule
 from nncc.native.numbers import Number, less
 from nncc.native.plan import Call
+from nncc.native.tracing.indexing import Indexing
 from nncc.native.tracing.primitives import Resample
 from nncc.native.views import Cells, View, cells_of, shared_axes
 
 Reserve = Callable[[Sequence[int]], View]
 """Room for the result, preferably in the given order."""
 
-_Indexing = ops.Gather | ops.GatherElements | ops.GatherNd | ops.ScatterElements | ops.ScatterNd
-
 _SCATTER_CYCLES = 4
 """Roughly, for each element."""
 
 
-def gathered(op: _Indexing, x: View, indices: View, reserve: Reserve) -> Expression:
+def gathered(op: Indexing, x: View, indices: View, reserve: Reserve) -> Expression:
     strides, tables = _lookup(op, x, indices)
     order: Sequence[int] = range(len(strides))
     if isinstance(op, ops.Gather):
@@ -34,7 +33,7 @@ def gathered(op: _Indexing, x: View, indices: View, reserve: Reserve) -> Express
     return result
 
 
-def _lookup(op: _Indexing, x: View, indices: View) -> tuple[list[Number], list[IndexTable]]:
+def _lookup(op: Indexing, x: View, indices: View) -> tuple[list[Number], list[IndexTable]]:
     """The strides in `x` along the axes of what is gathered or scattered, and the tables for the rest."""
     strides = list(x.strides)
     if isinstance(op, ops.GatherNd | ops.ScatterNd):

@@ -19,7 +19,7 @@ _ZERO = View.of(np.zeros((), np.int64))
 
 def move(schedule: Schedule, placement: Placement, node: Node) -> View:
     if isinstance(node.op, Numbers):
-        return _numbers(schedule, placement, node.op, node)
+        return _numbers(schedule, node.op, node)
     x = placement.view(node.inputs[0])
     shape = schedule.variables.shape(node.output)
     match op := node.op:
@@ -38,7 +38,7 @@ def move(schedule: Schedule, placement: Placement, node: Node) -> View:
     return _reshape(schedule, placement, node, x)
 
 
-def _numbers(schedule: Schedule, placement: Placement, op: Numbers, node: Node) -> View:
+def _numbers(schedule: Schedule, op: Numbers, node: Node) -> View:
     result = schedule.temporary(node.output.tensor.sizes, dtype=node.output.dtype)
     for index, entry in enumerate(op.entries):
         element = Expression([result.laid_out((), (), index)])
