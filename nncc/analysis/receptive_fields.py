@@ -48,7 +48,7 @@ Moves: TypeAlias = dict[int, tuple[int, Step | None]]
 """By axis of a node's result: the axis of the source that it comes from, and how."""
 
 _SAME = Step(0, 0, 1)
-_ELEMENTWISE = (ops.Unary, ops.Binary, ops.Compare, ops.Select, ops.Cast, ops.Requantize, ops.Broadcast)
+_ELEMENTWISE = (ops.Elementwise, ops.Broadcast)
 
 
 def receptive_fields(graph: Graph) -> dict[Value, Fields]:

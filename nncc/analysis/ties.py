@@ -105,7 +105,7 @@ def cut_at_roundings(graph: Graph, roundings: Mapping[str, Rounding]) -> tuple[G
         results[result.name] = result
         return [stand_in]
 
-    b = Builder(fold, (value.name for value in graph.values()))
+    b = Builder(fold, graph.names())
     cut = rebuild(b, graph, visit, inputs=[value.type for value in graph.inputs])
     results |= {value.name: value for value in cut.outputs if value.name not in given}
     return replace(cut, outputs=tuple(results.values())), given

@@ -1,5 +1,7 @@
 """Rewrites that more than one exporter needs, for ops that its format lacks."""
 
+import functools
+from collections.abc import Iterable
 from dataclasses import replace
 
 from nncc.exporters.geometry import exact_pads, is_padded
@@ -9,7 +11,9 @@ from nncc.ir.dims import is_static
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Binary, PadMode, Pooling, Unary
 from nncc.ir.padding import Padding, Pads, Rounding, Window
-from nncc.ir.types import INT64, lowest_finite
+from nncc.ir.picking import PAD_FILL
+from nncc.ir.resampling import AxisTaps
+from nncc.ir.types import FLOAT32, INT64, lowest_finite
 from nncc.passes.driver import Rewriter, rewrite
 
 
@@ -26,7 +30,22 @@ def crop_by_slicing(b: Rewriter, op: ops.Pad, node: Node) -> Value | None:
     cropped = b.apply(ops.Slice(), x, axes, starts, ends)
     befores = [max(before, 0) for before in befores]
     afters = [max(after, 0) for after in afters]
-    return b.apply(op, cropped, axes, befores, afters, *node.inputs[4:])
+    return b.apply(op, cropped, axes, befores, afters, *node.inputs[PAD_FILL:])
+
+
+def can_be_gathered(op: ops.Resize, x: Value) -> bool:
+    return x.dtype == FLOAT32 or op.interpolation is ops.Interpolation.NEAREST
+
+
+def gathered(b: Rewriter, op: ops.Resize, x: Value, all_taps: Iterable[AxisTaps]) -> Value:
+    """A Resize as a weighted sum of Gathers for each axis."""
+    for taps in all_taps:
+        terms = [b.apply(ops.Gather(taps.axis), x, cells) for cells in taps.cells.T]
+        if op.interpolation is not ops.Interpolation.NEAREST:
+            shares = (compose.along(b, b.constant(column, FLOAT32), taps.axis, b.rank(x)) for column in taps.weights.T)
+            terms = list(map(b.mul, terms, shares))
+        x = functools.reduce(b.add, terms)
+    return x
 
 
 def pad_by_gathering(b: Rewriter, op: ops.Pad, node: Node) -> Value | None:

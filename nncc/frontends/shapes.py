@@ -1,4 +1,4 @@
-"""Short steps with shapes and indices that the importers of several formats take. None needs fixed sizes."""
+"""Short steps with shapes and indices that importers share. None needs fixed sizes."""
 
 from collections.abc import Iterable, Sequence
 
@@ -51,3 +51,15 @@ def per_channel(b: Builder, x: Value, gain: Value, shift: Value) -> Value:
 def stated_shape(sizes: Sequence[int]) -> Shape:
     """What a file says of a layer's result, where nothing better is known."""
     return tuple(size if size > 0 else UNKNOWN for size in sizes)
+
+
+def linear(b: Builder, x: Value, weights: Value) -> Value:
+    """The weights have a row for each output."""
+    return b.apply(ops.MatMul(), x, compose.transpose(b, weights, 1, 0))
+
+
+def categorical(b: Builder, logits: Value, uniform: Value) -> Value:
+    """Draws from the softmax of each row: the largest logit after Gumbel noise. `uniform` is [rows, draws, classes]."""
+    exponential = b.apply(ops.Unary.NEG, b.apply(ops.Unary.LOG, uniform))
+    noisy = b.sub(compose.unsqueeze(b, logits, 1), b.apply(ops.Unary.LOG, exponential))
+    return compose.squeeze(b, b.apply(ops.ArgMax(2), noisy), 2)

@@ -46,7 +46,7 @@ def write_archive(graph: Graph, file: BinaryIO) -> None:
 
     text = format_graph(graph, store)
     version = max((node.op.format_version for node in graph.all_nodes()), default=1)
-    if any(value.dtype in SUB_BYTES for value in graph.values()):
+    if any(value.dtype in SUB_BYTES for value in graph.all_values()):
         version = max(version, _VERSION_OF_SUB_BYTES)
     with zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date, so one graph always gives the same bytes.

@@ -197,7 +197,7 @@ def round_half_away(b: Builder, x: Value) -> Value:
 
 
 def softmax(b: Builder, op: ops.Softmax, x: Value) -> Value:
-    """What a Softmax expands to."""
+    """In plain ops. With `log`, it is less exact than the expansion."""
     shifted = b.sub(x, reduce(b, Reduction.MAX, x, op.axes))
     powers = b.apply(Unary.EXP, shifted)
     total = reduce(b, Reduction.SUM, powers, op.axes)
@@ -213,9 +213,16 @@ def moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Va
     return mean, centred, reduce(b, Reduction.MEAN, b.mul(centred, centred), axes)
 
 
-def standardize(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    _, centred, variance = moments(b, x, axes)
+def standardize(b: Builder, x: Value, axes: Sequence[int], epsilon: float, *, rms: bool = False) -> Value:
+    centred = x if rms else b.sub(x, reduce(b, Reduction.MEAN, x, axes))
+    variance = reduce(b, Reduction.MEAN, b.mul(centred, centred), axes)
     return b.div(centred, b.apply(Unary.SQRT, b.add(variance, epsilon)))
+
+
+def same_total(b: Builder, sizes: Value, strides: Operand, spans: Operand) -> Value:
+    """How many cells Same padding adds to axes of computed sizes."""
+    last_start = b.mul(b.div(b.sub(sizes, 1), strides), strides)
+    return b.apply(Binary.MAX, b.sub(b.add(last_start, spans), sizes), 0)
 
 
 def l2_pool(b: Builder, x: Value, kind: ops.Pooling, window: Window) -> Value:

@@ -138,13 +138,23 @@ class Graph:
             for held in subgraphs(node.op).values():
                 yield from held.all_nodes()
 
+    def all_values(self) -> Iterator[Value]:
+        """With those of its subgraphs."""
+        yield from self.values()
+        for node in self.nodes:
+            for held in subgraphs(node.op).values():
+                yield from held.all_values()
+
+    def names(self) -> Iterator[str]:
+        return (value.name for value in self.values())
+
     @functools.cached_property
     def has_subgraphs(self) -> bool:
         return any(subgraphs(node.op) for node in self.nodes)
 
     def require_weights(self) -> None:
         if not self.has_weights:
-            raise ModelError("the model has no weights; name its .caffemodel file with --weights (weights= in Python)")
+            raise ModelError("the model has no weights; name its .caffemodel file with --weights, or to nncc.load")
 
     def values(self) -> Iterator[Value]:
         """Every value once, in order of first appearance."""

@@ -24,6 +24,13 @@ def keep(b: Builder, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]
     return kept.outputs
 
 
+def keep_moved(b: Builder, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
+    """Likewise, but the node is typed anew only if the operands tell it anything new."""
+    kept = moved(b, node, operands)
+    b.append(kept)
+    return kept.outputs
+
+
 def rebuild(
     b: AnyBuilder, graph: Graph, visit: Visit[AnyBuilder] = keep, *, inputs: Sequence[Type] | None = None
 ) -> Graph:

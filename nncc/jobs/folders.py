@@ -2,6 +2,7 @@
 
 import collections
 import json
+import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from nncc.data import pictures
+from nncc.data.labels import read_labels
 from nncc.data.preparation import Channels, Preparation, Prepared
 from nncc.data.showing import Viewer
 from nncc.errors import InputError
@@ -41,7 +43,7 @@ def run_folder(
     *,
     normalize: str | None = None,
     top: int | None = None,
-    labels: Sequence[str] | None = None,
+    labels: Sequence[str] | FilePath | None = None,
     resume: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -57,7 +59,8 @@ def run_folder(
     """Rows are written as they come, so an interrupted run can `resume`. `on_picture` gets each failure's message."""
     root = as_path(folder)
     gallery = None if drawings is None else _Gallery(as_path(drawings), root)
-    viewer = Viewer(model.metadata, model.scales, show, labels, min_score)
+    names = read_labels(as_path(labels)) if isinstance(labels, str | os.PathLike) else labels
+    viewer = Viewer(model.metadata, model.scales, show, names, min_score)
     maker = RowMaker(model, Preparation(normalize, mean, std, bgr, fit), viewer, top, draws=gallery is not None)
 
     def files() -> Iterator[Path]:

@@ -16,7 +16,7 @@ class RowFile:
     """Opened at the first row, so that a run that fails at once leaves an earlier file as it was."""
 
     def __init__(self, output: FilePath | BinaryIO, *, resume: bool) -> None:
-        self._path = as_path(output) if isinstance(output, str | os.PathLike) else None
+        self._path = None if hasattr(output, "write") else as_path(output)
         self._file: Any = None if self._path else output
         self._whole_bytes = 0
         self._done: set[tuple[str, ...]] = set()

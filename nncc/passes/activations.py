@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from nncc.interpreter.stored import is_stored
-from nncc.ir.graph import Node, Value
+from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.ops import Binary, Unary
 
 OnlyReader: TypeAlias = Callable[[Value], Node | None]
@@ -17,6 +17,11 @@ class Clamp(NamedTuple):
     low: float
     high: float | None
     nodes: list[Node]
+
+
+def only_readers(graph: Graph) -> OnlyReader:
+    readers, outputs = graph.readers(), set(graph.outputs)
+    return lambda value: readers[value][0] if len(readers[value]) == 1 and value not in outputs else None
 
 
 def bias_after(product: Value, only_reader: OnlyReader) -> Node | None:

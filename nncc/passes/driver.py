@@ -21,7 +21,7 @@ class Rewriter(Builder):
     """The builder of the new graph, which also knows how many readers each of its values has or will get."""
 
     def __init__(self, graph: Graph, largest_rewritten: float) -> None:
-        super().__init__(fold, (value.name for value in graph.values()))
+        super().__init__(fold, graph.names())
         self.largest_rewritten = largest_rewritten
         """The most elements of a constant that a rewrite may make a changed copy of."""
         self.uses = Counter(value for node in graph.nodes for value in node.inputs)

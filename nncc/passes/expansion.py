@@ -6,7 +6,7 @@ from nncc.interpreter import fold
 from nncc.ir.builder import Builder
 from nncc.ir.expansions import expansion, is_composite
 from nncc.ir.graph import Graph, Node, Value
-from nncc.ir.rebuild import moved, rebuild
+from nncc.ir.rebuild import keep_moved, rebuild
 from nncc.passes.subgraphs import enters_subgraphs
 
 
@@ -19,12 +19,11 @@ def expand(graph: Graph, keep: Callable[[Node], bool]) -> Graph:
 
     def visit(b: Builder, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
         if not is_due(node):
-            b.append(kept := moved(b, node, operands))
-            return kept.outputs
+            return keep_moved(b, node, operands)
         with b.layer(node.place):
             pairs = zip(expansion(b, node.op, operands), node.outputs, strict=True)
             return [b.named(result, old.name) for result, old in pairs]
 
     while any(map(is_due, graph.nodes)):
-        graph = rebuild(Builder(fold, (value.name for value in graph.values())), graph, visit)
+        graph = rebuild(Builder(fold, graph.names()), graph, visit)
     return graph

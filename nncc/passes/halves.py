@@ -20,7 +20,7 @@ _CACHING = (ops.Append, ops.Concat)
 
 @bounded_folding()
 def compute_in_float32(graph: Graph) -> Graph:
-    if not any(is_half(value.dtype) for value in graph.values()):
+    if not any(is_half(value.dtype) for value in graph.all_values()):
         return graph
     return _Widening(graph, stored=graph.outputs).graph([value.type for value in graph.inputs])
 
@@ -31,7 +31,7 @@ class _Widening:
     def __init__(self, graph: Graph, stored: Sequence[Value]) -> None:
         self._old = graph
         self._stored = set(stored)
-        self._b = Builder(fold, (value.name for value in graph.values()))
+        self._b = Builder(fold, graph.names())
         self._values: dict[Value, Value] = {}
         self._wide: dict[Value, Value] = {}
         self._outputs: dict[Value, Value] = {}

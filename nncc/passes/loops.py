@@ -36,7 +36,7 @@ def _with_loops_changed(graph: Graph, change: Change) -> Graph:
                 return [_under_name(b, new, old, graph) for new, old in zip(results, node.outputs, strict=True)]
         return keep(b, node, operands)
 
-    return rebuild(Builder(fold, (value.name for value in graph.values())), graph, visit)
+    return rebuild(Builder(fold, graph.names()), graph, visit)
 
 
 def _under_name(b: Builder, new: Value, old: Value, graph: Graph) -> Value:
@@ -93,7 +93,7 @@ def _with_products_ahead(b: Builder, loop: Loop, operands: Sequence[Value]) -> S
                         return [inner.apply(Gather(axis % inner.rank(x)), ahead, index)]
         return keep(inner, node, own)
 
-    changed = rebuild(Builder(fold, (value.name for value in body.values())), body, visit)
+    changed = rebuild(Builder(fold, body.names()), body, visit)
     return b.apply_many(Loop(changed, loop.carried), *operands, *products) if products else None
 
 

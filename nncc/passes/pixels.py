@@ -1,12 +1,14 @@
 """Rewrites that move a pointwise convolution to where the picture has fewer pixels."""
 
 import math
+import operator
 from dataclasses import replace
 
 import numpy as np
 
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Aspect, Conv, Coordinates, Pool, Pooling, Resize
+from nncc.ir.padding import Rounding
 from nncc.ir.types import FLOAT32, normalize_axes
 from nncc.passes.driver import Rewriter, rewrite
 
@@ -22,10 +24,13 @@ def average_first(b: Rewriter, op: Pool, node: Node) -> Value | None:
     window = op.window
     if op.kind is Pooling.MAX or not window.is_unpadded or math.prod(window.strides) < 2 or not _is_pointwise(layer):
         return None
+    if window.rounding is Rounding.CEIL_ALWAYS and any(map(operator.lt, window.spans, window.strides)):
+        return None  # the last window may be empty, and then gives 0
     assert layer is not None
     x, weights, *bias = layer.inputs
     if weights.data is None or len(weights.data) < _CHANNELS_OF_A_POOL or not np.isfinite(weights.data.sum()):
         return None
+    b.pinned |= window.padding.is_same
     pooled = b.apply(op, x)
     b.origin = layer.origin
     return b.apply(layer.op, pooled, weights, *bias)

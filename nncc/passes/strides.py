@@ -33,7 +33,7 @@ def hoist_strides(graph: Graph) -> Graph:
             result = b.apply(node.op, *_thinned_operands(b, node, operands, thinned))
         return [result if node.output in thinned else b.named(result, node.output.name)]
 
-    return rebuild(Builder(fold, (value.name for value in graph.values())), graph, visit) if thinned else graph
+    return rebuild(Builder(fold, graph.names()), graph, visit) if thinned else graph
 
 
 def _thinned_pictures(graph: Graph) -> Thinned:

@@ -45,5 +45,4 @@ def inline_decided_branches(graph: Graph) -> Graph:
 
     if not graph.has_subgraphs:
         return graph
-    names = (value.name for value in graph.values())
-    return rebuild(Builder(fold, names), graph, visit)
+    return rebuild(Builder(fold, graph.names()), graph, visit)

@@ -49,7 +49,7 @@ def sink_below_quantizer(b: Rewriter, op: ops.Quantize | ops.Dequantize, node: N
     if found is None or op.block:
         return None
     x, perm = found
-    sunk = op if op.axis is None else replace(op, axis=perm[op.axis])
+    sunk = op if op.axis is None else replace(op, axis=perm[op.axis % len(perm)])
     return _transpose(b, b.apply(sunk, x, *settings), perm)
 
 

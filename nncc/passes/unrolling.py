@@ -32,7 +32,7 @@ def unroll_loops(graph: Graph) -> Graph:
 
     @enters_subgraphs
     def once(inner: Graph) -> Graph:
-        return rebuild(Builder(fold, (value.name for value in inner.values())), inner, visit)
+        return rebuild(Builder(fold, inner.names()), inner, visit)
 
     while True:
         before = room

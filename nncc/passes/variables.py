@@ -34,7 +34,7 @@ def with_variables_as_ends(graph: Graph) -> tuple[Graph, list[Array]]:
                 return [lasts[name]]
         return _without_memory(b, node, operands)
 
-    opened = rebuild(_builder(graph), graph, visit)
+    opened = rebuild(Builder(reserved=graph.names()), graph, visit)
     return replace(opened, outputs=(*opened.outputs, *map(lasts.__getitem__, firsts))), list(firsts.values())
 
 
@@ -44,15 +44,11 @@ def without_variables(graph: Graph, product: str) -> Graph:
         return graph
     if any(isinstance(node.op, ops.Remember) for node in pruned(graph).nodes):
         warn(printable(f"{graph.source} has a state, but in {product} every call starts from its first value"))
-    return pruned(rebuild(_builder(graph), graph, _without_memory))
+    return pruned(rebuild(Builder(reserved=graph.names()), graph, _without_memory))
 
 
 def _has_variables(graph: Graph) -> bool:
     return any(isinstance(node.op, ops.Recall | ops.Remember) for node in graph.nodes)
-
-
-def _builder(graph: Graph) -> Builder:
-    return Builder(reserved=(value.name for value in graph.values()))
 
 
 def _without_memory(b: Builder, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:

@@ -64,7 +64,7 @@ def _fold_into_producer(b: Rewriter, x: Value, scale: Array, shift: Array) -> Va
     if layer is None or not isinstance(layer.op, Conv | ConvTranspose | BatchNorm):
         return None
     # Narrow floats would lose too much, and an infinite scale would turn the padding's zeros into NaN.
-    if x.dtype not in (FLOAT32, FLOAT64) or not np.isfinite([scale, shift]).all():
+    if x.dtype not in (FLOAT32, FLOAT64) or not (np.abs([scale, shift]) <= np.finfo(x.dtype).max).all():
         return None
     source, weights, *others = layer.inputs
     arrays = _constant_arrays([weights, *others])

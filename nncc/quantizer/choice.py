@@ -12,10 +12,10 @@ import networkx
 from nncc.ir import ops
 from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.ops import Binary, Reduction, Unary
-from nncc.ir.picking import picked_operands
+from nncc.ir.picking import PAD_FILL, picked_operands
 from nncc.ir.scales import Scale
 from nncc.ir.types import FLOAT32
-from nncc.passes.activations import Clamp, bias_after, clamp_after, clamp_from, hard_swish_at
+from nncc.passes.activations import Clamp, bias_after, clamp_after, clamp_from, hard_swish_at, only_readers
 from nncc.quantizer.weights import learned_by
 
 FIXED_SCALES = {Unary.SIGMOID: Scale(1 / 256, -128), Unary.TANH: Scale(1 / 128, 0)}
@@ -47,7 +47,7 @@ def choose(graph: Graph, kept: Collection[str]) -> Choice:
 class _Chooser:
     def __init__(self, graph: Graph, kept: Collection[str]) -> None:
         self._graph = graph
-        self._readers = graph.readers()
+        self._only_reader = only_readers(graph)
         self._nodes = [node for node in graph.nodes if node.place.name not in kept]
         self._products = {node for node in self._nodes if _is_product(node)}
         self._choice = Choice()
@@ -87,10 +87,6 @@ class _Chooser:
             choice.copies.add(result)
             self._alike.add_edges_from((source, result) for source in sources)
         return tail
-
-    def _only_reader(self, value: Value) -> Node | None:
-        readers = self._readers[value]
-        return readers[0] if len(readers) == 1 and value not in self._graph.outputs else None
 
     def _wanted_by_products(self) -> set[Value]:
         wanted: set[Value] = set()
@@ -133,7 +129,7 @@ def _sources(node: Node) -> list[Value]:
         case Binary.PRELU | Binary.MAX | Binary.MIN:
             has_kernel = node.inputs[1].number is not None
         case ops.Pad():
-            has_kernel = all(value.number == 0 for value in node.inputs[4:])
+            has_kernel = all(value.number == 0 for value in node.inputs[PAD_FILL:])
         case ops.Pool() | ops.Gelu() | ops.Reduce(Reduction.MEAN) | Unary.RELU | Unary.SIGMOID | Unary.TANH:
             has_kernel = True
         case ops.Resize(interpolation=ops.Interpolation.LINEAR):

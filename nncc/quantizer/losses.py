@@ -45,7 +45,8 @@ def losses(exact: Graph, quantized: Graph, samples: Iterable[Sample]) -> Losses:
                 noise[name] += _power(np.subtract(array, got[name], dtype=FLOAT64))
     shares = {name: noise[name] / signal[name] if signal[name] else 0.0 for name in signal}
     outputs = {value.name: math.sqrt(shares.get(value.name, math.nan)) for value in exact.outputs}
-    return Losses(outputs, _added_by_layers(exact, shares))
+    of_layers = {value.name: shares[value.name] for value in telling if value.name in shares}
+    return Losses(outputs, _added_by_layers(exact, of_layers))
 
 
 def _telling_results(exact: Graph, theirs: dict[str, Value]) -> list[Value]:

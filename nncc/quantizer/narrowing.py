@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Node, Value
-from nncc.ir.rebuild import moved, rebuild
+from nncc.ir.rebuild import keep_moved, rebuild
 from nncc.passes.dead_code import pruned
 from nncc.passes.subgraphs import enters_subgraphs
 from nncc.quantizer.weights import NARROWINGS, learned_by
@@ -25,7 +25,6 @@ def with_narrow_weights(graph: Graph, form: str, kept: Collection[str]) -> Graph
                 with b.layer(node.place):
                     narrowed[stored, weights.axis] = NARROWINGS[form](b, weights, stored.name)
             operands = (*operands[: weights.place], narrowed[stored, weights.axis], *operands[weights.place + 1 :])
-        b.append(copy := moved(b, node, operands))
-        return copy.outputs
+        return keep_moved(b, node, operands)
 
-    return pruned(rebuild(Builder(reserved=(value.name for value in graph.values())), graph, visit))
+    return pruned(rebuild(Builder(reserved=graph.names()), graph, visit))

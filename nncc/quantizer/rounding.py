@@ -7,7 +7,8 @@ import numpy as np
 from nncc.ir import ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Node, Value
-from nncc.ir.rebuild import moved, rebuild
+from nncc.ir.ops.quantized import ARITHMETIC
+from nncc.ir.rebuild import keep_moved, rebuild
 from nncc.ir.scales import Scale
 from nncc.ir.types import FLOAT32, FLOAT64, INT8, INT32, Array
 from nncc.passes.activations import Clamp, hard_swish_at, other_operand
@@ -22,7 +23,7 @@ _LARGEST_BIAS = 2**29
 
 def with_roundings(graph: Graph, choice: Choice, scales: Mapping[Value, Scale]) -> Graph:
     """A rounded result keeps its name."""
-    builder = Builder(reserved=(value.name for value in graph.values()))
+    builder = Builder(reserved=graph.names())
     return pruned(rebuild(builder, graph, _Rounding(graph, choice, scales).visit))
 
 
@@ -39,11 +40,7 @@ class _Rounding:
     def visit(self, b: Builder, node: Node, given: tuple[Value, ...]) -> Sequence[Value]:
         with b.layer(node.place):
             operands = self._operands(b, node, given)
-            if node in self._idle:
-                results: Sequence[Value] = operands[:1]
-            else:
-                b.append(copy := moved(b, node, operands))
-                results = copy.outputs
+            results = operands[:1] if node in self._idle else keep_moved(b, node, operands)
             old = node.outputs[0]
             if old not in self._choice.results:
                 return results
@@ -59,7 +56,7 @@ class _Rounding:
         operands = [self._as_rounded(b, old, new) for old, new in zip(node.inputs, given, strict=True)]
         if weights := learned_by(node):
             return (operands[0], *self._parameters(b, node, weights))
-        if node.op in (ops.Binary.ADD, ops.Binary.SUB, ops.Binary.MUL) and node not in self._in_hard_swishes:
+        if node.op in ARITHMETIC and node not in self._in_hard_swishes:
             operands = [value if value.number is None else _number_in_a_byte(b, value) for value in operands]
         return tuple(operands)
 

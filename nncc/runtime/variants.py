@@ -74,11 +74,12 @@ class Variants:
             check_operands(self._blueprint.graph, operands)  # sizes that do not fit are no case to plan for
         stored = self._blueprint.stored
         planner = self._planner = self._planner or Planner(self._blueprint.graph, self._threads, self._precision)
+        lenders = []
         if stored:
             planner.memo.let_go_of_sources = stored.shelf.let_go_of_pages
-        lenders = cache.listing(stored.plans_prefix) if stored else []
-        for lender in lenders:
-            planner.memo.adopt(_read(stored, lender.name, "notes") or [])
+            lenders = cache.listing(stored.plans_prefix)
+            for lender in lenders:
+                planner.memo.adopt(_read(stored, lender.name, "notes") or [])
         if stored is None or self._on_host or len(lenders) >= MOST_VARIANTS:
             image = planner.plan(operands, carried, self._on_host, None)
         else:
@@ -123,10 +124,8 @@ class Variants:
         return stored.plans_prefix + key[: len(key) // 2]
 
 
-def _read(stored: Stored | None, name: str, part: str) -> Any:
+def _read(stored: Stored, name: str, part: str) -> Any:
     """None if the entry is damaged, or needs one that is gone."""
-    if stored is None:
-        return None
     with contextlib.suppress(GoneError):
         if stored.shelf.open(name):
             return stored.shelf.read(name, part)

@@ -29,3 +29,9 @@ def test_settings_that_are_inputs_of_the_model(last, offsets):
     graph = graph_of(f"{POOLED}%y = {last}\nreturn %y")
     field = nncc.inspect(graph)["layers"][-1]["receptive_field"]
     assert field["offset"] == offsets
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_an_activation_keeps_the_field(activation):
+    graph = graph_of(f"{POOLED}%y = {activation} %p\nreturn %y")
+    assert nncc.inspect(graph)["layers"][-1]["receptive_field"]["size"] == [3, 3]

@@ -213,3 +213,13 @@ def test_a_tflite_files_own_labels_and_normalisation_serve_unless_the_user_gives
     assert nncc_command("run", model, photo, "--top", 1, "--mean", "9, 5, 0").stdout == "1\t250\tgreen\n"
     with pytest.warns(nncc.NnccWarning, match="damaged"):
         assert hints(packed_metadata()[:40], file.getbuffer(), ["x"], ["y"]) == {}
+
+
+def test_run_folder_reads_labels_from_a_path_and_needs_somewhere_to_write(tmp_path):
+    model = nncc.compile(DIGITS / "digits.prototxt", weights=DIGITS / "digits.caffemodel")
+    (labels := tmp_path / "labels.txt").write_text("\n".join(f"digit {number}" for number in range(10)))
+    for given in labels, str(labels):
+        nncc.run_folder(model, DIGITS, rows := tmp_path / "rows.jsonl", top=1, labels=given)
+        assert '"digit 7"' in rows.read_text()
+    with pytest.raises(nncc.InputError, match="a path is needed"):
+        nncc.run_folder(model, DIGITS, None)

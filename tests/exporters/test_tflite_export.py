@@ -118,6 +118,53 @@ def test_a_batch_stays_free_where_it_can(tmp_path):
         nncc.save(graph_of(text.replace("2,4,4", "2,h,4")), path)
 
 
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "first = Slice(x, zeros, four, zeros)  y = ReduceSum(first, zeros)",
+        "y = Squeeze(x)",
+        "batch = Shape <end = 1> (x)  is_few = Less(batch, four)  negated = Neg(x)  y = Where(is_few, negated, x)",
+    ],
+)
+def test_a_batch_is_fixed_where_only_some_batches_agree(layers, tmp_path):
+    model = onnx_model(
+        f"g (float[n,1,2] x) => (float[] y) <int64[1] zeros = {{0}}, int64[1] four = {{4}}> {{ {layers} }}"
+    )
+    with pytest.warns(nncc.NnccWarning, match="takes a batch of 1"):
+        nncc.save(nncc.load(model), tmp_path / "net.tflite")
+
+
+@pytest.mark.parametrize(("scale", "zero"), [("0.05", "128:u8"), ("4.0", "0:i8")])
+def test_a_max_pool_of_bytes_is_padded_with_the_lowest(scale, zero, tmp_path):
+    graph = graph_of(f"""
+        %x = input : f32[1,1,4,4]
+        %q = quantize %x, %({scale}), %({zero})
+        %p = pool %q kind=max kernel=[3,3] strides=[2,2] padding=custom pads=[(1,1),(1,1)]
+        %y = dequantize %p, %({scale}), %({zero})
+        return %y""")
+    nncc.save(graph, path := tmp_path / "net.tflite")
+    feeds = {"x": np.full((1, 1, 4, 4), -100 * float(scale), "f")}
+    assert_close(in_litert(path, feeds), reference(graph, feeds))
+
+
+def test_an_inverse_sinh_does_not_overflow(tmp_path):
+    nncc.save(graph_of("%x = input : f32[4]\n%y = asinh %x\nreturn %y"), path := tmp_path / "net.tflite")
+    x = np.array([1e20, -1e30, 3e9, 0.5], "f")
+    np.testing.assert_allclose(in_litert(path, {"x": x})["y"], np.arcsinh(x), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        ("%y, %i = top_k %x, %[2] axis=3 smallest=true", "smallest uint8"),
+        ("%y = resize %x, %[2.0,2.0] axes=[2,3] interpolation=linear coordinates=half_pixel", "of integers"),
+    ],
+)
+def test_what_would_be_wrong_on_integers_is_refused(layer, message, tmp_path):
+    with pytest.raises(nncc.UnsupportedError, match=message):
+        nncc.save(graph_of(f"%x = input : u8[1,1,4,4]\n{layer}\nreturn %y"), tmp_path / "net.tflite")
+
+
 def test_an_int8_model_stays_one(tmp_path):
     graph = graph_of(QUANTIZED_CLASSIFIER)
     nncc.convert(graph, path := tmp_path / "net.tflite")

@@ -50,6 +50,14 @@ def test_a_local_function_takes_the_calls_attributes():
     assert nncc.compile(model).run({"x": [-2, 2]})["y"].tolist() == [-1, 2]
 
 
+def test_a_local_function_is_refused_at_every_call():
+    model = onnx_model("""<ir_version: 9, opset_import: ["": 19, "own": 1]>
+        g (float[2] x) => (float[2] y) { unread = own.Leak(x)  y = own.Leak(x) }
+        <domain: "own", opset_import: ["": 19]> Leak (a) => (b) { b = LeakyRelu <slope = 0.5> (a) }""")
+    with pytest.raises(nncc.UnsupportedError, match="slope"):
+        nncc.load(model)
+
+
 def test_unsorted_nodes_stale_shapes_and_a_batch_of_zero():
     model = onnx_model("g (float[0,3] x) => (float[9,9] y) <float[7] a> { y = Neg(a)\n a = Relu(x) }")
     assert nncc.compile(model).run({"x": np.ones((2, 3))})["y"].shape == (2, 3)

@@ -98,3 +98,10 @@ def test_a_file_has_the_oldest_format_that_holds_its_ops(tmp_path, text, version
     assert str(nncc.load(path)) == str(graph)
     feeds = sample_inputs(graph)
     assert_close(reference(nncc.load(path), feeds), reference(graph, feeds), 0)
+
+
+def test_a_type_that_only_a_branch_has_counts_for_the_format(tmp_path):
+    branch = "{\n%a = input : f32[2]\n%n = cast %a to=i4\n%r = cast %n to=f32\nreturn %r\n}"
+    text = f"%c = input : bool[]\n%x = input : f32[2]\n%y = if %c, %x then={branch} otherwise={branch}\nreturn %y"
+    nncc.save(graph_of(text), path := tmp_path / "net.nncc")
+    assert zipfile.ZipFile(path).read("nncc-format").strip() == b"2"

@@ -72,3 +72,22 @@ def test_large_weights_are_not_widened_by_a_pass():
     graph = graph_of("%x = input : f16[2,128]\n%w = constant : f16[128,128]\n%y = mat_mul %x, %w\nreturn %y")
     optimized = nncc.passes.optimize(compute_in_float32(graph))
     assert [value.dtype for value in optimized.values() if value.is_constant] == [np.float16]
+
+
+def test_halves_that_only_a_branch_has_are_widened_too():
+    graph = graph_of("""
+        %c = input : bool[]
+        %x = input : f32[]
+        %y = if %c, %x then={
+          %a = input : f32[]
+          %h = cast %a to=f16
+          %square = mul %h, %h
+          %quotient = div %square, %h
+          %wide = cast %quotient to=f32
+          return %wide
+        } otherwise={
+          %a = input : f32[]
+          return %a
+        }
+        return %y""")
+    assert nncc.compile(graph).run({"c": np.array(True), "x": np.float32(300)})["y"] == 300

@@ -28,6 +28,7 @@ def test_an_average_moves_before_a_pointwise_convolution():
         {"pool": HALVING.replace("average", "max")},
         {"pool": "kind=average_padded kernel=[2,2] strides=[2,2] padding=custom pads=[(1,1),(1,1)]"},
         {"pool": "kind=average kernel=[2,2]"},
+        {"pool": "kind=average kernel=[1,1] strides=[2,2] rounding=ceil_always"},
         {"conv": "kernel=[1,1] strides=[2,2]"},
         {"conv": "kernel=[1,1] padding=custom pads=[(1,1),(0,0)]"},
         {"conv": "kernel=[3,3]", "weights": "32,4,3,3"},
@@ -38,6 +39,12 @@ def test_an_average_moves_before_a_pointwise_convolution():
 )
 def test_it_declines(change):
     check_pass(REWRITES, layers(**change), None)
+
+
+def test_same_pads_that_are_empty_only_at_this_size_pin_it():
+    pool = "kind=average_padded kernel=[2,2] strides=[2,2] padding=same pads=[(0,0),(0,0)]"
+    after = f"%y.1 = pool %x {pool}\n%y = conv %y.1, %w, %bias {POINT}"
+    check_pass(REWRITES, layers(pool=pool).replace("7,6", "8,6"), after, pins=True)
 
 
 LINEAR = "interpolation=linear coordinates=half_pixel"

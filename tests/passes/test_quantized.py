@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from nncc.ir import ops
@@ -8,7 +9,7 @@ from nncc.passes.driver import apply_rewrites
 from nncc.passes.expansion import expand
 from nncc.passes.quantized import compute_in_integers, fusing, hoisting, spelt_out, tables
 from nncc.passes.quantized.signs import with_bytes_as
-from tests.support.graphs import check_pass, graph_of
+from tests.support.graphs import check_pass, graph_of, reference
 from tests.support.models import QUANTIZED_CLASSIFIER
 
 # With scales that are powers of two, float arithmetic is exact, so not even a tie may differ.
@@ -256,3 +257,17 @@ def test_no_pass_widens_stored_weights(for_export):
 def test_a_float_graph_is_left_alone():
     graph = graph_of("%x = input : u8[3]\n%y = max %x, %(0:u8)\nreturn %y")
     assert compute_in_integers(graph) is graph
+
+
+def test_a_number_after_a_product_of_unknown_rank_is_no_bias():
+    graph = graph_of("""
+        %x = input : i8[*]
+        %w = constant : i8[4,3]
+        %a = dequantize %x, %(0.1), %(0:i8)
+        %b = dequantize %w, %(0.01), %(0:i8)
+        %product = mat_mul %a, %b
+        %sum = add %product, %(0.5)
+        %y = quantize %sum, %(0.1), %(0:i8)
+        return %y""")
+    feeds = {"x": np.ones((2, 4), np.int8)}
+    np.testing.assert_array_equal(reference(optimize(graph), feeds)["y"], reference(graph, feeds)["y"])

@@ -195,3 +195,18 @@ TABLE = "%i = input : i64[2,3]\n%stored = constant : u8[6,4]\n"
 )
 def test_rows_are_looked_up_before_they_are_widened(table, after):
     check_pass(lookups.REWRITES, f"{TABLE}{table}\n%y = gather %table, %i\nreturn %y", after)
+
+
+def test_a_rotation_of_integers_is_no_rotary():
+    text = """
+        %x = input : i32[2,4]
+        %table = input : i32[2,4]
+        %first = slice %x, %[1], %[0], %[2]
+        %second = slice %x, %[1], %[2], %[4]
+        %negated = neg %second
+        %partners = concat %negated, %first axis=1
+        %a = mul %x, %table
+        %b = mul %partners, %table
+        %y = add %a, %b
+        return %y"""
+    check_pass(REWRITES, text, None)

@@ -1,10 +1,11 @@
 import itertools
 
+import numpy as np
 import pytest
 
 from nncc.passes import optimize
 from nncc.passes.transposes import REWRITES
-from tests.support.graphs import check_pass
+from tests.support.graphs import check_pass, graph_of, reference
 
 INPUTS = """
     %x = input : f32[2,3,4,5]
@@ -152,3 +153,11 @@ def test_no_transpose_stays_between_two_convolutions():
         %y = conv %u, %w kernel=[3,3] padding=valid pads=[(0,0),(0,0)] groups=2
     """
     check_pass(optimize, before, after)
+
+
+def test_an_axis_beside_a_single_scale_may_be_any():
+    graph = graph_of(
+        "%x = input : i8[2,3]\n%t = transpose %x perm=[1,0]\n%y = dequantize %t, %(0.5), %(0:i8) axis=3\nreturn %y"
+    )
+    x = np.arange(6, dtype=np.int8).reshape(2, 3)
+    np.testing.assert_array_equal(reference(optimize(graph), {"x": x})["y"], x.T / 2)

@@ -2,7 +2,7 @@ import pytest
 
 from nncc.passes.driver import apply_rewrites
 from nncc.passes.weights import REWRITES
-from tests.support.graphs import check_pass
+from tests.support.graphs import check_pass, graph_of
 
 VALID = "kernel=[3,3] padding=valid pads=[(0,0),(0,0)] groups=2"
 INPUTS = """
@@ -134,3 +134,13 @@ def test_convolutions_that_must_not_change(text):
 )
 def test_large_weights_are_not_copied(largest, line, after):
     check_pass(lambda graph: apply_rewrites(graph, REWRITES, largest), f"{CONV}%y = {line} %c, %k\nreturn %y", after)
+
+
+def test_a_factor_beyond_float32_is_not_folded():
+    graph = graph_of("""
+        %x = input : f32[1,1,2,2]
+        %w = constant [2.0] : f32[1,1,1,1]
+        %c = conv %x, %w kernel=[1,1]
+        %y = div %c, %(1.0e-39)
+        return %y""")
+    assert str(apply_rewrites(graph, REWRITES)) == str(graph)

@@ -155,3 +155,10 @@ def test_the_command_reports_and_its_file_reads_the_digit(tmp_path):
     assert nncc_command("run", tmp_path / "net.tflite", DIGITS / "seven.png", "--top", 1).stdout.startswith("7")
     nncc_command("quantize", *net, "-o", tmp_path / "none.onnx", status=1)
     assert [path.name for path in tmp_path.iterdir()] == ["net.tflite"]
+
+
+def test_the_report_offers_only_layers_that_can_be_kept(tmp_path):
+    net = DIGITS / "digits.prototxt", "--weights", DIGITS / "digits.caffemodel"
+    report = nncc_command("quantize", *net, "--to", "int4-weights", "-o", tmp_path / "net.nncc").stdout
+    outputs, layers = report.split("for --keep")
+    assert "prob" in outputs and "prob" not in layers

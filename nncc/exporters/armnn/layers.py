@@ -19,6 +19,7 @@ from nncc.ir.dims import is_static
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Binary, PadMode, Pooling, Reduction, Unary
 from nncc.ir.padding import Window
+from nncc.ir.picking import PAD_FILL
 from nncc.ir.types import FLOAT32, Array
 
 exports = Registry[Slot | None]()
@@ -70,7 +71,6 @@ def binary(net: Network, op: Binary, node: Node, x: Slot) -> Slot:
 @exports.only(Binary.POW)
 def power(net: Network, op: Binary, node: Node, x: Slot) -> Slot | None:
     exponent = node.inputs[1]
-    net.slot(exponent)  # its Constant layer is written, though nothing reads it
     if exponent.number is None or exponent.number not in _POWERS:
         return None
     return net.activation(x, _POWERS[exponent.number])
@@ -167,8 +167,8 @@ def pad(net: Network, op: ops.Pad, node: Node, x: Slot) -> Slot | None:
 
 
 def _fill(op: ops.Pad, node: Node) -> float | None:
-    if len(node.inputs) > 4:
-        return node.inputs[4].number
+    if len(node.inputs) > PAD_FILL:
+        return node.inputs[PAD_FILL].number
     # With any other value than 0, no version mistakes a mirror pad for one that it may fold away.
     return 0.0 if op.mode is PadMode.CONSTANT else 1.0
 

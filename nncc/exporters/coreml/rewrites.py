@@ -1,15 +1,12 @@
 """Composes what Core ML lacks."""
 
-import functools
-
 from nncc.exporters import rewrites as shared
 from nncc.exporters.preparation import has_constant_settings
 from nncc.ir import compose, ops
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Node, Value
-from nncc.ir.ops import Coordinates, Interpolation, PadMode
-from nncc.ir.resampling import AxisTaps, resize_taps
-from nncc.ir.types import FLOAT32
+from nncc.ir.ops import Coordinates, PadMode
+from nncc.ir.resampling import resize_taps
 from nncc.passes.driver import Rewriter, rewrite
 
 
@@ -38,27 +35,9 @@ def _is_native_border(b: Rewriter, op: ops.Pad, node: Node) -> bool:
 def resize_by_gathering(b: Rewriter, op: ops.Resize, node: Node) -> Value | None:
     """Core ML's own resizing has other coordinates, which nothing on Linux can check. Weighted gathers are exact."""
     x, target = node.inputs[:2]
-    is_nearest = op.interpolation is Interpolation.NEAREST
     if target.data is None or not is_static(x.shape) or op.coordinates is Coordinates.TF_CROP_AND_RESIZE:
         return None
-    if x.dtype != FLOAT32 and not is_nearest:
-        return None
-    for taps in resize_taps(op, x.shape, target.data):
-        gather = ops.Gather(taps.axis)
-        terms = [b.apply(gather, x, cells) for cells in taps.cells.T]
-        if not is_nearest:
-            terms = _weighted(b, terms, taps)
-        x = functools.reduce(b.add, terms)
-    return x
-
-
-def _weighted(b: Rewriter, terms: list[Value], taps: AxisTaps) -> list[Value]:
-    products = []
-    for term, column in zip(terms, taps.weights.T, strict=True):
-        weights = b.constant(column, term.dtype)
-        weights = compose.along(b, weights, taps.axis, b.rank(term))
-        products.append(b.mul(term, weights))
-    return products
+    return shared.gathered(b, op, x, resize_taps(op, x.shape, target.data)) if shared.can_be_gathered(op, x) else None
 
 
 @rewrite

@@ -20,7 +20,6 @@ _IDLE_ATTRIBUTES = {
     "keep_aspect_ratio_policy": "stretch",
     "reduction": "none",
     "coordinate_transformation_mode": "output_half_pixel",
-    "layout": 0,
 }
 """The values at which these do what operators did before they had them."""
 _FIRST_OPSETS_OF_VALUES = {"wrap": 19, "half_pixel_symmetric": 19, "max": 18, "min": 18}

@@ -12,7 +12,7 @@ from nncc.ir.dims import Shape
 from nncc.ir.graph import Node, Value
 from nncc.ir.layouts import inverse
 from nncc.ir.ops import Binary, PadMode, Pooling, Unary
-from nncc.ir.padding import Padding, Window
+from nncc.ir.padding import Padding
 from nncc.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, is_byte, kind_of, lowest_finite, normalize_axes
 from nncc.passes.driver import Rewriter, rewrite
 
@@ -44,7 +44,7 @@ def computed_same_pads(b: Rewriter, op: ops.Conv | ops.Pool, node: Node) -> Valu
         return None
     x, *parameters = node.inputs
     sizes = b.apply(ops.Shape(2), x)
-    total = _same_total(b, window, sizes)
+    total = compose.same_total(b, sizes, window.strides, window.spans)
     odd_cell_first = int(window.padding is Padding.SAME_LOWER)
     before = b.div(b.add(total, odd_cell_first), 2)
     pooling = op.kind if isinstance(op, ops.Pool) else None
@@ -64,13 +64,6 @@ def computed_same_pads(b: Rewriter, op: ops.Conv | ops.Pool, node: Node) -> Valu
     # The pad's zeros have counted in the average. The same pool of ones gives the share of the real cells.
     ones = compose.filled(b, x, 1, 1, 1, sizes)
     return b.div(y, slide(ones))
-
-
-def _same_total(b: Rewriter, window: Window, sizes: Value) -> Value:
-    """How many cells Same padding adds to each axis."""
-    steps = b.div(b.sub(sizes, 1), window.strides)
-    reach = b.add(b.mul(steps, window.strides), window.spans)
-    return b.apply(Binary.MAX, b.sub(reach, sizes), 0)
 
 
 @rewrite

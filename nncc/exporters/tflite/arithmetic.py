@@ -198,6 +198,7 @@ def arg_max(net: Network, op: ops.ArgMax, node: Node) -> Held:
 @exports
 def top_k(net: Network, op: ops.TopK, node: Node) -> Held:
     x, count = node.inputs
+    require(not op.smallest or x.dtype == FLOAT32, f"TOPK_V2 of the smallest {x.dtype}")  # its negation could wrap
     perm = _with_last(net, x, op.axis)
     source = net.plain(x, perm)
     source = net.add("NEG", [source], source.shape) if op.smallest else source

@@ -3,6 +3,26 @@
 import numpy as np
 
 from nncc.exporters.tflite.tables import Operator, Subgraph, Tensor
+from nncc.ir import ops
+from nncc.ir.dims import Dim, exactly, is_static
+from nncc.ir.graph import Graph, Node
+
+
+def grows_evenly(graph: Graph) -> bool:
+    """Whether two batches speak for all: each size is fixed or a multiple of the batch, which decides nothing."""
+    batches = [value.tensor.shape[0] for value in graph.inputs if value.tensor.shape and not is_static(value.shape)]
+
+    def is_even(size: Dim) -> bool:
+        return isinstance(size, int) or any(isinstance(exactly(size) // batch, int) for batch in batches)
+
+    are_even = (value.shape is not None and all(map(is_even, value.shape)) for value in graph.values())
+    return all(are_even) and not any(map(_compares_free_sizes, graph.all_nodes()))
+
+
+def _compares_free_sizes(node: Node) -> bool:
+    if not isinstance(node.op, ops.Compare) or any(value.tensor.contents is None for value in node.inputs):
+        return False
+    return not is_static(node.output.tensor.contents)
 
 
 def for_any_batch(of_two: Subgraph, of_three: Subgraph) -> Subgraph | None:

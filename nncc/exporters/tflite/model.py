@@ -10,7 +10,7 @@ from nncc.exporters.preparation import prepared, require_fixed_sizes
 
 # Importing a family registers its rules.
 from nncc.exporters.tflite import arithmetic, movement, products, windows  # noqa: F401
-from nncc.exporters.tflite.batches import for_any_batch
+from nncc.exporters.tflite.batches import for_any_batch, grows_evenly
 from nncc.exporters.tflite.encoding import encoded
 from nncc.exporters.tflite.network import Held, Network, identity
 from nncc.exporters.tflite.rewrites import REWRITES
@@ -42,7 +42,6 @@ _KEPT_COMPOSITES = (
     ops.Dequantize,
     ops.Quantized,
     ops.Unpack,
-    ops.BatchNorm,
     ops.Lrn,
 )
 _WITHOUT_KERNELS = (DTYPES["u64"], DTYPES["f64"], DTYPES["bf16"])
@@ -67,7 +66,7 @@ def _with_free_batch(graph: Graph, path: Path) -> Subgraph:
         return _subgraph(infer_shapes(graph, shapes))
 
     with suppress(NnccError):
-        if found := for_any_batch(at(2), at(3)):
+        if found := grows_evenly(graph) and for_any_batch(at(2), at(3)):
             return found
     single = at(1)
     warn(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nncc.exporters.preparation import has_constant_settings
 from nncc.exporters.tflite.network import Held, Network, Perm, identity, permuted, with_sign
 from nncc.exporters.tflite.rules import constant_integers, exports, require
 from nncc.exporters.tflite.tables import Tensor
@@ -12,7 +13,7 @@ from nncc.ir import ops
 from nncc.ir.graph import Node, Value
 from nncc.ir.layouts import inverse
 from nncc.ir.ops import PadMode
-from nncc.ir.slicing import slice_indices
+from nncc.ir.picking import PAD_FILL
 from nncc.ir.types import INT8, INT32, INT64, Array, kind_of, normalize_axis
 
 _MOST_AXES = 5
@@ -74,12 +75,9 @@ def concat(net: Network, op: ops.Concat, node: Node) -> Held:
 
 @exports
 def strided_slice(net: Network, op: ops.Slice, node: Node) -> Held:
-    x, *lists = node.inputs
-    axes, starts, ends, *steps = (constant_integers(value, "bounds") for value in lists)
-    sizes = x.tensor.sizes
-    cells = list(map(range, sizes))
-    for axis, start, end, step in zip(axes, starts, ends, steps[0] if steps else [1] * len(axes), strict=True):
-        cells[axis] = slice_indices(sizes[axis], start, end, step)
+    x = node.inputs[0]
+    require(has_constant_settings(node), "operator for it with computed bounds")
+    cells = op.spans(node)
     perm = net.perm_of(x)
     return Held(sliced(net, net.moved(x, perm), [cells[axis] for axis in perm]), perm)
 
@@ -107,7 +105,7 @@ def sliced(net: Network, x: Tensor, cells: Sequence[range]) -> Tensor:
 def pad(net: Network, op: ops.Pad, node: Node) -> Held:
     x, *_ = node.inputs
     amounts = op.amounts(node)
-    fills = [value.data for value in node.inputs[4:]]
+    fills = [value.data for value in node.inputs[PAD_FILL:]]
     require(amounts is not None and not any(fill is None for fill in fills), "pad with computed amounts or values")
     assert amounts is not None
     perm = net.perm_of(x)

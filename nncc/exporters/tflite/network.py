@@ -12,10 +12,11 @@ import numpy as np
 from nncc.exporters.tflite.tables import SIGN_OFFSET, Operator, Scaling, Subgraph, Tensor
 from nncc.exporters.tflite.weights import Weights, weights_of
 from nncc.ir import ops
-from nncc.ir.graph import Graph, Node, Value
+from nncc.ir.graph import Graph, Value
 from nncc.ir.layouts import inverse
 from nncc.ir.scales import Scale
 from nncc.ir.types import FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType, kind_of
+from nncc.passes.activations import only_readers
 
 Perm: TypeAlias = tuple[int, ...]
 
@@ -47,8 +48,7 @@ class Network:
         self.held: dict[Value, Held] = {}
         self.name = ""
         """For the tensors that are made next."""
-        self._readers = graph.readers()
-        self._outputs = set(graph.outputs)
+        self.only_reader = only_readers(graph)
         self._operators: list[Operator] = []
         self._derived: dict[Hashable, Tensor] = {}
 
@@ -92,10 +92,6 @@ class Network:
         return Subgraph(inputs, kept[::-1], outputs)
 
     # Looking at the graph
-
-    def only_reader(self, value: Value) -> Node | None:
-        readers = self._readers[value]
-        return readers[0] if len(readers) == 1 and value not in self._outputs else None
 
     def wanted_scale(self, value: Value) -> Scale | None:
         """That to which the value is rounded before anything computes with it."""

@@ -20,6 +20,8 @@ from nncc.ir.types import FLOAT32, INT32, INT64, is_byte, kind_of, lowest_finite
 from nncc.passes.driver import Rewriter, rewrite
 
 _MOST_TAPS = 256
+_SURELY_SQUARED = 2.0**32
+"""Its square is finite, and adding 1 to it changes nothing."""
 
 # Abramowitz and Stegun's 7.1.26, whose error is below 1.5e-7.
 _ERF_SLOPE = 0.3275911
@@ -40,14 +42,6 @@ def unusual_quantizer(b: Rewriter, op: ops.Quantize | ops.Dequantize, node: Node
     return None if is_usual or is_stored(node.output) else expansion(b, op, node.inputs)[0]
 
 
-@rewrite
-def batch_norm_by_channel(b: Rewriter, op: ops.BatchNorm, node: Node) -> Value | None:
-    x, gain, shift, mean, variance = node.inputs
-    factor = b.div(gain, b.apply(Unary.SQRT, b.add(variance, op.epsilon)))
-    factor, shift = (compose.along(b, part, 1, b.rank(x)) for part in (factor, b.sub(shift, b.mul(mean, factor))))
-    return b.add(b.mul(x, factor), shift)
-
-
 def _erf(b: Rewriter, x: Value) -> Value:
     t = b.div(1, compose.affine(b, b.apply(Unary.ABS, x), _ERF_SLOPE, 1))
     series = functools.reduce(lambda total, term: b.mul(b.add(total, term), t), _ERF_TERMS[1:], b.mul(t, _ERF_TERMS[0]))
@@ -61,9 +55,11 @@ def _root_of_product(b: Rewriter, x: Value, sign: int) -> Value:
 
 
 def _inverse_sinh(b: Rewriter, x: Value) -> Value:
-    square = b.mul(x, x)
-    excess = b.div(square, b.add(b.apply(Unary.SQRT, b.add(square, 1)), 1))
-    return b.mul(b.apply(Unary.SIGN, x), b.apply(Unary.LOG1P, b.add(b.apply(Unary.ABS, x), excess)))
+    size = b.apply(Unary.ABS, x)
+    bounded = b.apply(Binary.MIN, size, _SURELY_SQUARED)
+    root = b.apply(Unary.SQRT, b.add(b.mul(bounded, bounded), 1))
+    excess = b.mul(size, b.div(bounded, b.add(root, 1)))
+    return b.mul(b.apply(Unary.SIGN, x), b.apply(Unary.LOG1P, b.add(size, excess)))
 
 
 _COMPOSED: dict[Unary, Callable[[Rewriter, Value], Value]] = {
@@ -184,15 +180,10 @@ def resize_by_gathering(b: Rewriter, op: ops.Resize, node: Node) -> Value | None
     y, *settings = node.inputs
     if resizing_options(op, node) is not None:
         return None
-    if not all(map(is_stored, settings)):
+    if not all(map(is_stored, settings)) or not shared.can_be_gathered(op, y):
         return None
     all_taps = resize_taps(op, y.tensor.sizes, *map(computed, settings))
-    for taps in all_taps:
-        terms = [b.apply(ops.Gather(taps.axis), y, cells) for cells in taps.cells.T]
-        if op.interpolation is not ops.Interpolation.NEAREST:
-            shares = (compose.along(b, b.constant(column, FLOAT32), taps.axis, b.rank(y)) for column in taps.weights.T)
-            terms = list(map(b.mul, terms, shares))
-        y = functools.reduce(b.add, terms)
+    y = shared.gathered(b, op, y, all_taps)
     for taps in (taps for taps in all_taps if taps.outside.any()):
         y = compose.where(b, compose.along(b, b.constant(taps.outside), taps.axis, b.rank(y)), op.outside_value, y)
     return y
@@ -215,7 +206,6 @@ def gather_elements_by_places(b: Rewriter, op: ops.GatherElements, node: Node) -
 REWRITES = (
     between_quantizers,
     unusual_quantizer,
-    batch_norm_by_channel,
     composed_functions,
     remainder_by_modulo,
     small_integers_as_int32,

@@ -44,7 +44,7 @@ def tail_from(clamp: Clamp | None) -> Tail:
 
 
 def operands_and_pattern(
-    net: Network, operands: Sequence[Value], perm: Perm, result: Value, *, has_integer_kernel: bool = True
+    net: Network, operands: Sequence[Value], perm: Perm, result: Value, *, has_integer_kernel: bool
 ) -> tuple[list[Tensor], Tensor]:
     """As bytes if all come as bytes and the result is rounded anyway. The pattern is for the result."""
     scale = net.wanted_scale(result)

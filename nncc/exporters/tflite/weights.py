@@ -12,7 +12,7 @@ from nncc.interpreter import evaluate
 from nncc.interpreter.stored import computed, is_stored
 from nncc.ir import ops
 from nncc.ir.graph import Value
-from nncc.ir.types import FLOAT16, FLOAT32, INT8, SUB_BYTES, UINT8, Array, normalize_axis
+from nncc.ir.types import FLOAT16, FLOAT32, INT8, UINT8, Array, normalize_axis
 
 _FOUR_BITS = range(-8, 8)
 _BLOCKS = (256, 128, 64, 32, 16)
@@ -91,6 +91,4 @@ def _scaled(op: ops.Dequantize, codes: Array, scale: Array, zero: Array) -> Weig
 
     if codes.dtype == UINT8:
         codes, zero = ((part.astype(np.int16) - SIGN_OFFSET).astype(INT8) for part in (codes, zero))
-    elif codes.dtype in SUB_BYTES:
-        codes, zero = codes.astype(INT8), zero.astype(INT8)
     return Weights(codes, spread(scale), spread(zero))

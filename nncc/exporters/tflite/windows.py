@@ -59,7 +59,8 @@ def pool(net: Network, op: ops.Pool, node: Node) -> Held:
     pads = exact_pads(window, sizes, counts)
     factors = None if op.kind is Pooling.MAX else _corrections(op, sizes, pads)
     source = source if keeps_scale and factors is None else net.plain(x, _PICTURE)
-    source = padded(net, source, [(0, 0), *pads, (0, 0)], lowest_finite(x.dtype) if op.kind is Pooling.MAX else None)
+    lowest = lowest_finite(FLOAT32 if source.scale else x.dtype)  # bytes with a scale are padded by a real number
+    source = padded(net, source, [(0, 0), *pads, (0, 0)], lowest if op.kind is Pooling.MAX else None)
     y = net.add(kind, [source], shape, padding=VALID, **options)
     return Held(y if factors is None else net.add("MUL", [y, net.constant(factors)], shape), _PICTURE)
 
@@ -110,7 +111,7 @@ def resizing_options(op: ops.Resize, node: Node) -> dict[str, bool] | None:
 def resize(net: Network, op: ops.Resize, node: Node) -> Held:
     x = node.inputs[0]
     options = resizing_options(op, node)
-    require(options is not None, "resizing to computed sizes")
+    require(options is not None, "resizing to computed sizes, or such interpolation of integers")
     old, new = x.tensor.sizes, node.output.tensor.sizes
     perm = net.perm_of(x)
     if any(old[axis] != new[axis] for axis in (perm[0], perm[3])):

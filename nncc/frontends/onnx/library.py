@@ -59,7 +59,7 @@ class Library:
     def __init__(self, model: ModelProto, tensors: Tensors) -> None:
         self.tensors = tensors
         self.opsets = opsets_of(model) or {"": 1}
-        self._checked_functions: set[int] = set()
+        self._problems_by_function: dict[int, list[tuple[Origin, str]]] = {}
         self._imported = 0
         self._functions: dict[tuple[str, str, str], FunctionProto] = {}
         for function in model.functions:
@@ -106,10 +106,16 @@ class Library:
             if function is None:
                 if reason := _why_unsupported(node, opsets):
                     yield origin_of(node), reason
-            elif id(function) not in self._checked_functions:
-                self._checked_functions.add(id(function))
-                inner_opsets = {**opsets, **opsets_of(function)}
-                yield from self._problems(function.node, inner_opsets, depth + 1)
+            else:
+                yield from self._problems_inside(function, opsets, depth + 1)
+
+    def _problems_inside(self, function: FunctionProto, opsets: Opsets, depth: int) -> list[tuple[Origin, str]]:
+        known = self._problems_by_function
+        if id(function) not in known:
+            known[id(function)] = []  # for a function that calls itself
+            found = self._problems(function.node, {**opsets, **opsets_of(function)}, depth)
+            known[id(function)] = list(dict.fromkeys(found))
+        return known[id(function)]
 
 
 def _why_unsupported(node: NodeProto, opsets: Opsets) -> str | None:

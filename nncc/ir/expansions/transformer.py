@@ -62,10 +62,7 @@ def _for_each_head(b: Builder, shared: Value, group: int) -> Value:
 
 @expands(ops.LayerNorm)
 def layer_norm(b: Builder, op: ops.LayerNorm, x: Value, gain: Value | None = None, shift: Value | None = None) -> Value:
-    axes = compose.trailing_axes(b, x, op.axis)
-    centred = x if op.rms else b.sub(x, compose.reduce(b, Reduction.MEAN, x, axes))
-    variance = compose.reduce(b, Reduction.MEAN, b.mul(centred, centred), axes)
-    y = b.div(centred, b.apply(Unary.SQRT, b.add(variance, op.epsilon)))
+    y = compose.standardize(b, x, compose.trailing_axes(b, x, op.axis), op.epsilon, rms=op.rms)
     y = b.mul(y, gain) if gain else y
     return b.add(y, shift) if shift else y
 

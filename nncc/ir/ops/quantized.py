@@ -21,7 +21,8 @@ Operand = TypeVar("Operand")
 COLUMN_AXES: dict[type[Op], int] = {Conv: 0, ConvTranspose: 1, MatMul: -1}
 """The products, each with the axis of its weights along which its results lie."""
 
-_SUMS_AND_PRODUCT = (Binary.ADD, Binary.SUB, Binary.MUL)
+ARITHMETIC = (Binary.ADD, Binary.SUB, Binary.MUL)
+"""The binary ops that have a quantised form."""
 
 
 class StepRounding(enum.Enum):
@@ -115,7 +116,7 @@ class Quantized(Quantizing):
 
     def __post_init__(self) -> None:
         is_average = isinstance(self.op, Pool) and self.op.kind is not Pooling.MAX
-        if not (self.is_product or is_average or self.op in (*_SUMS_AND_PRODUCT, Identity())):
+        if not (self.is_product or is_average or self.op in (*ARITHMETIC, Identity())):
             raise ShapeError(f"{self.op.mnemonic} has no quantised form; put it between dequantize and quantize")
 
     @property

@@ -8,7 +8,7 @@ from nncc.ir import ops, steps
 from nncc.ir.dims import is_static
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Binary, Scaled
-from nncc.ir.ops.quantized import COLUMN_AXES
+from nncc.ir.ops.quantized import ARITHMETIC, COLUMN_AXES
 from nncc.ir.types import FLOAT32, INT32, is_byte
 from nncc.passes.driver import Rewriter, rewrite
 
@@ -28,7 +28,7 @@ def fuse_quantizers(b: Rewriter, op: ops.Quantize, node: Node) -> Value | None:
     b.origin = layer.origin
     if type(layer.op) in COLUMN_AXES:
         sources = _factors(b, layer)
-    elif layer.op in (Binary.ADD, Binary.SUB, Binary.MUL):
+    elif layer.op in ARITHMETIC:
         sources = _terms(b, layer)
     else:
         return None
@@ -53,7 +53,8 @@ def _with_bias(b: Rewriter, layer: Node) -> tuple[Node, Value | None]:
         for first, second in (layer.inputs, layer.inputs[::-1]):
             product = b.only_use(first)
             is_matrix_product = product and product.op == ops.MatMul() and product.inputs[1].tensor.rank == 2
-            if product and is_matrix_product and is_static(second.shape) and second.shape == (first.shape or ())[-1:]:
+            is_by_column = first.shape and is_static(second.shape) and second.shape == first.shape[-1:]
+            if product and is_matrix_product and is_by_column:
                 return product, second
     return layer, next(iter(layer.inputs[2:]), None)
 

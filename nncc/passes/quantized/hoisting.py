@@ -7,7 +7,7 @@ import numpy as np
 from nncc.ir import ops
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Binary, Unary
-from nncc.ir.ops.quantized import COLUMN_AXES
+from nncc.ir.ops.quantized import ARITHMETIC, COLUMN_AXES
 from nncc.ir.picking import PAD_FILL, picked_operands
 from nncc.ir.types import FLOAT32, kind_of
 from nncc.passes.driver import Rewriter, rewrite
@@ -42,13 +42,16 @@ def _with_zero_stated(b: Rewriter, node: Node) -> Node:
 
 
 def _follows_integers(b: Rewriter, value: Value, steps_left: int) -> bool:
-    """Whether a Quantize would end up beside a Dequantize, or beside arithmetic on one. Those give no NaN."""
+    """Whether a Quantize would end up beside a Dequantize, or beside arithmetic on one.
+
+    Only a float operand of that arithmetic can bring a NaN, which has no step anyway.
+    """
     node = value.producer
     if node is None or not steps_left:
         return value.number is not None and not np.isnan(value.number)
     if isinstance(node.op, ops.Dequantize):
         return True
-    if type(node.op) in COLUMN_AXES or node.op in (Binary.ADD, Binary.SUB, Binary.MUL):
+    if type(node.op) in COLUMN_AXES or node.op in ARITHMETIC:
         return any(operand.producer and _follows_integers(b, operand, steps_left - 1) for operand in node.inputs[:2])
     picked = [0] if node.op is Unary.RELU or isinstance(node.op, ops.Pad) else picked_operands(node)
     is_own = bool(picked) and b.only_use(value) is not None

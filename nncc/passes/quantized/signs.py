@@ -7,7 +7,7 @@ from nncc.ir import ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Graph, Node, Value
 from nncc.ir.picking import picked_operands
-from nncc.ir.rebuild import moved, rebuild
+from nncc.ir.rebuild import keep_moved, rebuild
 from nncc.ir.types import INT8, UINT8, DType, lowest_finite
 from nncc.passes.dead_code import pruned
 from nncc.passes.subgraphs import enters_subgraphs
@@ -29,8 +29,7 @@ def with_bytes_as(graph: Graph, wanted: DType) -> Graph:
         has_twin = any(operands[place] in twins and operands[place].data is None for place in places)
         gains = isinstance(node.op, ops.Quantizing) and not isinstance(node.op, ops.Dequantize)
         if not places or not (has_twin or gains):
-            b.append(kept := moved(b, node, operands))
-            return kept.outputs
+            return keep_moved(b, node, operands)
         with b.layer(node.place):
             result = b.apply(node.op, *(twin(b, value) if i in places else value for i, value in enumerate(operands)))
             if result.dtype != node.output.dtype:
@@ -38,7 +37,7 @@ def with_bytes_as(graph: Graph, wanted: DType) -> Graph:
                 twins[original], result = result, original
             return [b.named(result, node.output.name)]
 
-    return pruned(rebuild(Builder(fold, (value.name for value in graph.values())), graph, visit))
+    return pruned(rebuild(Builder(fold, graph.names()), graph, visit))
 
 
 def _either_sign(node: Node) -> Sequence[int]:

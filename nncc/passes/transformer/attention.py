@@ -12,7 +12,7 @@ from nncc.passes.transformer.matching import either_order, is_last_axis, number_
 
 _FURTHEST_LOOK = 8
 _HIDING = -1e30
-"""Adding a number below this to a score is as good as putting it in the score's place."""
+"""Adding a number below this to a finite score is as good as putting it in the score's place."""
 
 
 class _Scores(NamedTuple):

@@ -19,7 +19,7 @@ class Factors(NamedTuple):
 
 
 def operands_of(value: Value, op: Op) -> tuple[Value, ...]:
-    """None, unless that op made the value."""
+    """Empty, unless that op made the value."""
     return value.producer.inputs if value.producer and value.producer.op == op else ()
 
 

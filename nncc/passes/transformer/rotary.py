@@ -3,6 +3,7 @@
 from nncc.ir import ops
 from nncc.ir.graph import Node, Value
 from nncc.ir.ops import Binary, Unary
+from nncc.ir.types import kind_of
 from nncc.passes.driver import Rewriter, rewrite
 from nncc.passes.transformer.matching import either_order, is_last_axis, operands_of
 
@@ -15,7 +16,7 @@ def raise_rotary(b: Rewriter, op: Binary, node: Node) -> Value | None:
                 are_tables = all(
                     table.shape and x.shape and table.shape[-1] == x.shape[-1] for table in (cosines, sines)
                 )
-                if are_tables and _are_partners(partners, x):
+                if are_tables and kind_of(x.dtype) == "f" and _are_partners(partners, x):
                     return b.apply(ops.Rotary(by_element=True), x, cosines, sines)
     return None
 

@@ -7,7 +7,7 @@ from nncc.errors import ModelError, UnsupportedError
 from nncc.frontends.caffe.layers.registry import Layer, imports
 from nncc.frontends.caffe.message import Message
 from nncc.frontends.caffe.weights import Parameter, fill, filler_of
-from nncc.frontends.shapes import channels_of, ranked_shape
+from nncc.frontends.shapes import channels_of, linear, ranked_shape
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.dims import Shape
@@ -79,11 +79,6 @@ def _dummy_top(b: Builder, settings: Message, index: int) -> Value:
     if array is None:
         raise UnsupportedError("its filler is random; make it an Input layer")
     return b.constant(array)
-
-
-def linear(b: Builder, x: Value, weights: Value) -> Value:
-    matrix = compose.transpose(b, weights, 1, 0)
-    return b.apply(ops.MatMul(), x, matrix)
 
 
 def _shape(dims: Sequence[int]) -> Shape:

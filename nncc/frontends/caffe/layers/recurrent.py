@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nncc.errors import ModelError
-from nncc.frontends.caffe.layers.learned import linear
 from nncc.frontends.caffe.layers.registry import Layer, imports
 from nncc.frontends.caffe.weights import Parameter
-from nncc.frontends.shapes import ranked_shape
+from nncc.frontends.shapes import linear, ranked_shape
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder
 from nncc.ir.graph import Value

@@ -42,9 +42,7 @@ def _pads(b: Builder, size: Value, span: Value, axis: int, window: Window) -> tu
     if not window.padding.is_same:
         before, after = window.filled_pads[axis] if window.pads else (0, 0)
         return compose.joined(b, before), compose.joined(b, after)
-    stride = window.strides[axis]
-    last_start = b.mul(b.div(b.sub(size, 1), stride), stride)
-    total = b.apply(ops.Binary.MAX, b.sub(b.add(last_start, span), size), 0)
+    total = compose.same_total(b, size, window.strides[axis], span)
     half = b.div(total, 2)
     rest = b.sub(total, half)
     return (half, rest) if window.padding is Padding.SAME else (rest, half)

@@ -8,11 +8,11 @@ from onnx import TensorProto
 from nncc.errors import ModelError, UnsupportedError
 from nncc.frontends.onnx.operators.registry import Floats, Ints, imports
 from nncc.frontends.onnx.tensors import dtype_of
-from nncc.frontends.shapes import broadcast_like
+from nncc.frontends.shapes import broadcast_like, categorical
 from nncc.ir import compose, ops
 from nncc.ir.builder import Builder, Operand
 from nncc.ir.graph import Value
-from nncc.ir.ops import Compare, Unary
+from nncc.ir.ops import Compare
 from nncc.ir.types import FLOAT32, INT64, Array, DType
 
 _DEFAULT_DROPOUT_RATIO = 0.5
@@ -121,15 +121,10 @@ def bernoulli(b: Builder, x: Value, *, dtype: int = 0, seed: float | None = None
 def multinomial(
     b: Builder, x: Value, *, dtype: int = TensorProto.INT32, sample_size: int = 1, seed: float | None = None
 ) -> Value:
-    """The largest logit after Gumbel noise is a draw from their softmax."""
     batch = compose.size(b, x, 0)
     classes = compose.size(b, x, 1)
     noise = _draw(b, compose.joined(b, batch, sample_size, classes), seed)
-    for op in (Unary.LOG, Unary.NEG, Unary.LOG):
-        noise = b.apply(op, noise)
-    logits = compose.unsqueeze(b, b.cast(x, FLOAT32), 1)
-    best = b.apply(ops.ArgMax(2), b.sub(logits, noise))
-    return b.cast(compose.squeeze(b, best, 2), dtype_of(dtype))
+    return b.cast(categorical(b, b.cast(x, FLOAT32), noise), dtype_of(dtype))
 
 
 @imports("Dropout", since=12)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from nncc.errors import ModelError
+from nncc.frontends.shapes import categorical
 from nncc.frontends.tflite.operators.registry import imports
 from nncc.frontends.tflite.reader import Operator
 from nncc.ir import compose, ops
@@ -24,13 +25,10 @@ def random(b: Builder, shape: Value, *, operator: Operator) -> Value:
 
 @imports("MULTINOMIAL")
 def multinomial(b: Builder, logits: Value, count: Value) -> Value:
-    """The largest of the logits with Gumbel noise added is a draw from their softmax."""
     logits.tensor.shape_of_rank(2, "the logits")
     count = compose.reshape(b, b.cast(count, INT64), 1)
     shape = compose.joined(b, compose.size(b, logits, 0), count, compose.size(b, logits, 1))
-    exponential = b.apply(Unary.NEG, b.apply(Unary.LOG, b.apply(ops.Random(normal=False), shape)))
-    noisy = b.sub(compose.unsqueeze(b, logits, 1), b.apply(Unary.LOG, exponential))
-    return compose.squeeze(b, b.apply(ops.ArgMax(2), noisy), 2)
+    return categorical(b, logits, b.apply(ops.Random(normal=False), shape))
 
 
 @imports("FAKE_QUANT")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from nncc.errors import ModelError, UnsupportedError
+from nncc.frontends.shapes import linear
 from nncc.frontends.tflite import quantization
 from nncc.frontends.tflite.operators.registry import imports
 from nncc.frontends.tflite.quantization import Activation
@@ -91,7 +92,7 @@ def svdf(
     """Each filter projects the input to one number, and weighs the last few of those."""
     filters, memory = b.sizes(compose.reshape(b, times, b.apply(ops.Shape(0, 1), features), -1))
     samples = compose.size(b, x, 0)
-    newest = _as_stored(b, _linear(b, x, features), operator.inputs[4])
+    newest = _as_stored(b, linear(b, x, features), operator.inputs[4])
     older = compose.take(b, compose.reshape(b, state, samples, filters, memory), 2, 1)
     recent = b.apply(ops.Concat(2), older, compose.unsqueeze(b, newest, 2))
     terms = compose.reshape(b, b.mul(recent, times), samples, -1, operator.options.get("rank", 0) * memory)
@@ -130,10 +131,10 @@ def _run_rnn(b: Builder, operator: Operator, x: Value, operands: Operands) -> li
     weights, recurrent, bias, state = _present(operands, 4)
 
     def step(b: Body, states: Sequence[Value], items: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        hidden = _activated(b, operator, b.add(items[0], _linear(b, states[0], b.capture(recurrent))))
+        hidden = _activated(b, operator, b.add(items[0], linear(b, states[0], b.capture(recurrent))))
         return [hidden], [hidden]
 
-    last, y = scan(b, step, [state], [b.add(_linear(b, x, weights), bias)])
+    last, y = scan(b, step, [state], [b.add(linear(b, x, weights), bias)])
     return [y, last]
 
 
@@ -143,7 +144,7 @@ def _run_lstm(b: Builder, operator: Operator, layer: _Lstm, x: Value, states: Op
         b.apply(ops.Concat(0), *_present(part[gates.start :], len(gates)))
         for part in (layer.weights, layer.recurrent, layer.biases)
     )
-    terms = _linear(b, x, weights)
+    terms = linear(b, x, weights)
     terms = terms if any(layer.gains) else b.add(terms, bias)  # a norm comes before the bias
     recurrent = compose.transpose(b, recurrent, 1, 0)
 
@@ -189,7 +190,7 @@ def _projected(b: Body, operator: Operator, layer: _Lstm, hidden: Value) -> Valu
         unprojected = operator.intermediates[_HIDDEN_INTERMEDIATE]
     if weights is None:
         return _as_stored(b, hidden, unprojected, read_as=state)
-    y = _linear(b, _as_stored(b, hidden, unprojected), b.capture(weights))
+    y = linear(b, _as_stored(b, hidden, unprojected), b.capture(weights))
     y = b.add(y, b.capture(bias)) if bias else y
     return _as_stored(b, _clipped(b, y, operator.options.get("proj_clip", 0)), state)
 
@@ -207,10 +208,6 @@ def _activated(b: Builder, operator: Operator, y: Value) -> Value:
 
 def _clipped(b: Builder, y: Value, bound: float) -> Value:
     return compose.clip(b, y, -bound, bound) if bound > 0 else y
-
-
-def _linear(b: Builder, x: Value, weights: Value) -> Value:
-    return b.apply(ops.MatMul(), x, compose.transpose(b, weights, 1, 0))
 
 
 def _present(operands: Operands, count: int) -> list[Value]:
