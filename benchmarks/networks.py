@@ -65,17 +65,26 @@ class Net:
         return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
 
 
-def resnet(blocks, bottleneck, batch=1):
+def resnet(blocks, bottleneck, batch=1, groups=1):
     n = Net(batch, 3, 224, 224)
     x = n.pool(n.conv("x", 64, 7, 2), 3)
     for stage, count in enumerate(blocks):
-        width, outputs = 64 << stage, (256 if bottleneck else 64) << stage
+        width, outputs = (64 if groups == 1 else 4 * groups) << stage, (256 if bottleneck else 64) << stage
         for stride in [1 + (stage > 0)] + [1] * (count - 1):
-            y = n.conv(n.conv(x, width) if bottleneck else x, width, 3, stride)
+            y = n.conv(n.conv(x, width) if bottleneck else x, width, 3, stride, groups)
             y = n.conv(y, outputs, 1 if bottleneck else 3, then=None)
             x = n.op(
                 "Relu", n.op("Add", y, x if n.channels[x] == outputs else n.conv(x, outputs, 1, stride, then=None))
             )
+    return n.classify(x)
+
+
+def mobilenet_v1():
+    n = Net(1, 3, 224, 224)
+    x = n.conv("x", 32, 3, 2)
+    for outputs, count in (64, 1), (128, 2), (256, 2), (512, 6), (1024, 2):
+        for stride in [1 + (outputs > 64)] + [1] * (count - 1):
+            x = n.conv(n.conv(x, n.channels[x], 3, stride, n.channels[x]), outputs)
     return n.classify(x)
 
 
@@ -181,6 +190,8 @@ NETWORKS = {
     "ResNet-18": lambda: resnet((2, 2, 2, 2), bottleneck=False),
     "ResNet-50": lambda: resnet((3, 4, 6, 3), bottleneck=True),
     "ResNet-50, batch 8": lambda: resnet((3, 4, 6, 3), bottleneck=True, batch=8),
+    "ResNeXt-50": lambda: resnet((3, 4, 6, 3), bottleneck=True, groups=32),
+    "MobileNetV1": mobilenet_v1,
     "MobileNetV2": mobilenet_v2,
     "EfficientNet-B0": efficientnet_b0,
     "U-Net": unet,
