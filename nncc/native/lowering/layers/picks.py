@@ -14,21 +14,28 @@ _ELEMENT_CYCLES = 4
 
 
 def pick(schedule: Schedule, kernel: Kernel, operands: Sequence[View], destination: View) -> None:
-    """The destination is dense."""
     *outer, length = operands[0].shape
     most = destination.shape[-1]
-    addresses = [destination.address, *(_dense(schedule, view).address for view in operands)]
+    picked = destination if _is_dense(destination) else schedule.temporary(destination.shape, dtype=destination.dtype)
+    addresses = [picked.address, *(_dense(schedule, view).address for view in operands)]
     if isinstance(kernel, Suppression):
         (heap,) = schedule.scratch(2 * length)
         addresses.append(View.dense(heap, [length], dtype=destination.dtype).address)
     arguments = PickArguments(addresses, product(outer), length, most, group=outer[-1] if outer else 1)
     call = Call(kernel, arguments, product(outer) * less(0, most))
     schedule.add_in_runs("pick", call, _ELEMENT_CYCLES * operands[0].size)
+    if picked is not destination:
+        maps.copy(schedule, picked, destination)
+
+
+def _is_dense(view: View) -> bool:
+    dense = View.dense(view.buffer, view.shape)
+    return view.same_cells(view.laid_out(view.shape, dense.strides))
 
 
 def _dense(schedule: Schedule, view: View) -> View:
-    copy = schedule.temporary(view.shape, dtype=view.dtype)
-    if copy.strides == view.strides:
+    if _is_dense(view):
         return view
+    copy = schedule.temporary(view.shape, dtype=view.dtype)
     maps.copy(schedule, view, copy)
     return copy
